@@ -1,0 +1,141 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Axis, Ranks, Request};
+
+/// A measure's additive columns, a value for each cell.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measure {
+    /// The facts whose measure is not NULL.
+    pub count: Vec<f64>,
+    pub sum: Vec<f64>,
+}
+
+/// The non-empty cells of a cube or of one of its marginals, column by column.
+///
+/// Rows are distinct, and their facts are positive and finite. Fits take rows in the lexicographic
+/// order that [`Cells::merged`] and [`Cells::marginal`] give; a model's estimates come in any order.
+/// A member may have no cell at all, if it was only seen in rows of weight zero.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cells {
+    /// The number of members of each dimension.
+    pub shape: Vec<usize>,
+    /// For each dimension, each cell's member.
+    pub codes: Vec<Vec<u32>>,
+    pub facts: Vec<f64>,
+    pub measures: Vec<Measure>,
+}
+
+impl Cells {
+    /// The number of non-empty cells.
+    pub fn len(&self) -> usize {
+        self.facts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.facts.is_empty()
+    }
+
+    /// The number of facts.
+    pub fn total(&self) -> f64 {
+        self.facts.iter().sum()
+    }
+
+    /// Σ x ln(x / N), which no model passes. G² is twice a model's distance below it.
+    pub fn saturated_log_likelihood(&self) -> f64 {
+        let total = self.total();
+        self.facts.iter().map(|x| x * (x / total).ln()).sum()
+    }
+
+    /// Each cell's row in the margin over `dimensions`.
+    pub fn ranks(&self, dimensions: impl IntoIterator<Item = usize>) -> Ranks {
+        let columns = dimensions.into_iter().map(|d| (self.codes[d].as_slice(), self.shape[d]));
+        Ranks::new(self.len(), columns)
+    }
+
+    /// Turns any rows into cells: sorts them, adds up equal ones, and drops those with no facts.
+    pub fn merged(&self) -> Self {
+        if self.facts.contains(&0.0) {
+            let rows: Vec<u32> = (0..self.len() as u32).filter(|&r| self.facts[r as usize] != 0.0).collect();
+            return self.take(&rows).merged();
+        }
+        let ranks = self.ranks(0..self.shape.len());
+        self.map_columns(|codes| ranks.pick(codes), |values| ranks.sum(values))
+    }
+
+    /// The listed rows, in that order.
+    pub fn take(&self, rows: &[u32]) -> Self {
+        self.map_columns(|codes| take(codes, rows), |values| take(values, rows))
+    }
+
+    /// The exact answer to a request.
+    pub fn marginal(&self, request: &Request) -> Self {
+        let mut rows: Vec<u32> = (0..self.len() as u32).collect();
+        for axis in request.axes.iter().filter(|axis| axis.class_of.contains(&Axis::EXCLUDED)) {
+            let codes = &self.codes[axis.dimension];
+            rows.retain(|&row| axis.class_of[codes[row as usize] as usize] != Axis::EXCLUDED);
+        }
+        let classes = |axis: &Axis| {
+            let codes = &self.codes[axis.dimension];
+            rows.iter().map(|&row| axis.class_of[codes[row as usize] as usize]).collect()
+        };
+        let kept = Self {
+            shape: request.shape(),
+            codes: request.axes.iter().map(classes).collect(),
+            facts: take(&self.facts, &rows),
+            measures: request.measures.iter().map(|&m| self.measures[m].map(|v| take(v, &rows))).collect(),
+        };
+        kept.merged()
+    }
+
+    fn map_columns(&self, codes: impl Fn(&[u32]) -> Vec<u32>, values: impl Fn(&[f64]) -> Vec<f64>) -> Self {
+        Self {
+            shape: self.shape.clone(),
+            codes: self.codes.iter().map(|column| codes(column)).collect(),
+            facts: values(&self.facts),
+            measures: self.measures.iter().map(|measure| measure.map(&values)).collect(),
+        }
+    }
+}
+
+impl Measure {
+    fn map(&self, column: impl Fn(&[f64]) -> Vec<f64>) -> Self {
+        Self { count: column(&self.count), sum: column(&self.sum) }
+    }
+}
+
+fn take<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+    rows.iter().map(|&row| values[row as usize]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows() -> Cells {
+        Cells {
+            shape: vec![2, 3],
+            codes: vec![vec![1, 0, 1, 0, 0], vec![2, 1, 2, 0, 2]],
+            facts: vec![1.0, 2.0, 3.0, 4.0, 0.0],
+            measures: vec![Measure {
+                count: vec![1.0, 0.0, 2.0, 4.0, 0.0],
+                sum: vec![5.0, 0.0, -1.0, 8.0, 0.0],
+            }],
+        }
+    }
+
+    #[test]
+    fn merging_sorts_adds_and_drops_empty_rows() {
+        let cells = rows().merged();
+        assert_eq!(cells.codes, [[0, 0, 1], [0, 1, 2]]);
+        assert_eq!(cells.facts, [4.0, 2.0, 4.0]);
+        assert_eq!(cells.measures[0].sum, [8.0, 0.0, 4.0]);
+    }
+
+    #[test]
+    fn a_marginal_masks_and_pools_members() {
+        let axis = Axis { dimension: 1, class_of: vec![0, Axis::EXCLUDED, 0], classes: 1 };
+        let marginal = rows().marginal(&Request { axes: vec![axis], measures: vec![0], floor: 0.0 });
+        assert_eq!(marginal.facts, [8.0]);
+        assert_eq!(marginal.measures[0].count, [7.0]);
+    }
+}

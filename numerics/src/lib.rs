@@ -1,0 +1,23 @@
+//! The numerical methods of `datafusion-synopsis`. Nothing here knows of DataFusion, Arrow or async.
+//!
+//! A cube's dimensions are numbered from 0, and so are each dimension's members. [`Cells`] holds
+//! observed or estimated cells, and every model answers a [`Request`] through [`Estimator`].
+
+mod cells;
+mod control;
+mod error;
+mod estimator;
+mod ranks;
+mod request;
+mod selection;
+
+pub use cells::{Cells, Measure};
+pub use control::Control;
+pub use error::{Error, Result};
+pub use estimator::Estimator;
+pub use ranks::Ranks;
+pub use request::{Axis, Request};
+pub use selection::{Candidate, Criterion, Fitted, Score};
+
+/// The seed of every random choice that the caller leaves open.
+pub const DEFAULT_SEED: u64 = 42;

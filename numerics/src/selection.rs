@@ -1,0 +1,96 @@
+//! How well a model fits, and the record of a search among models.
+
+use serde::{Deserialize, Serialize};
+use statrs::distribution::{ChiSquared, ContinuousCDF};
+
+/// The price of a free parameter when models are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Criterion {
+    Aic,
+    Bic,
+}
+
+impl Criterion {
+    pub fn penalty(self, facts: f64) -> f64 {
+        match self {
+            Self::Aic => 2.0,
+            Self::Bic => facts.ln(),
+        }
+    }
+}
+
+/// A model's deviance and size.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    /// Free parameters.
+    pub parameters: f64,
+    /// G² = 2 Σ x ln(x / estimate).
+    pub g2: f64,
+}
+
+impl Score {
+    /// What selection minimizes. It orders models as [`Self::information`] does, but keeps its
+    /// precision when the cube has 10²⁷ cells.
+    pub fn cost(self, criterion: Criterion, facts: f64) -> f64 {
+        self.g2 + criterion.penalty(facts) * self.parameters
+    }
+
+    /// Degrees of freedom in a cube of `cells` cells, empty ones included.
+    pub fn df(self, cells: f64) -> f64 {
+        cells - 1.0 - self.parameters
+    }
+
+    /// AIC or BIC, relative to the saturated model.
+    pub fn information(self, criterion: Criterion, cells: f64, facts: f64) -> f64 {
+        self.g2 - criterion.penalty(facts) * self.df(cells)
+    }
+
+    /// The chance of so large a deviance if the model were true. `None` without degrees of freedom.
+    pub fn p_value(self, cells: f64) -> Option<f64> {
+        let df = self.df(cells);
+        if df > 0.0 && self.g2 < df - 40.0 * df.sqrt() {
+            // The tail is 1 to the last bit, and its series would take about √df terms to say so.
+            return Some(1.0);
+        }
+        Some(ChiSquared::new(df).ok()?.sf(self.g2.max(0.0)))
+    }
+}
+
+/// A model that selection tried.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    /// A formula, or the like.
+    pub model: String,
+    pub score: Score,
+    pub chosen: bool,
+}
+
+/// A model, and what its fit found out.
+#[derive(Debug, Clone)]
+pub struct Fitted<M> {
+    pub model: M,
+    /// The model in a few words, as in [`Candidate::model`].
+    pub description: String,
+    pub score: Score,
+    pub nonzero_parameters: f64,
+    /// Σ x ln P.
+    pub log_likelihood: f64,
+    pub converged: bool,
+    /// Every candidate in the order tried; only the model itself if there was no search.
+    pub search: Vec<Candidate>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn p_value_matches_r() {
+        // R 4.3.3: pchisq(23.0587447163383, 21, lower.tail = FALSE)
+        let score = Score { parameters: 26.0, g2: 23.058_744_716_338_3 };
+        assert!((score.p_value(48.0).unwrap() - 0.340_854_261_612_127).abs() < 1e-10);
+        assert_eq!(score.p_value(27.0), None);
+        assert_eq!(score.p_value(1e27), Some(1.0));
+        assert_eq!(score.p_value(f64::INFINITY), None);
+    }
+}
