@@ -1,0 +1,3 @@
+//! The numerics' integration tests, in one binary.
+
+mod tables;
