@@ -7,6 +7,7 @@ mod cells;
 mod control;
 mod error;
 mod estimator;
+pub mod nmf;
 mod ranks;
 mod request;
 mod selection;

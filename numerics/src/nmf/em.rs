@@ -1,0 +1,201 @@
+//! Climbs to a maximum of the likelihood: EM with momentum, and a race among starts.
+//!
+//! 1. An iteration is one EM step, taken from a point ahead of the current model along its last move.
+//! 2. The momentum grows as Nesterov's does. A step that lowers the likelihood is dropped, and the momentum too.
+//! 3. Starts run in rounds, each longer than the last, after which the worse half is dropped.
+//! 4. Effort is bounded by counted work: a small cube gets hundreds of starts, a large one a single start.
+
+use std::collections::VecDeque;
+use std::sync::OnceLock;
+
+use itertools::izip;
+use rand::SeedableRng;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rayon::prelude::*;
+
+use super::Options;
+use super::kernel::{Kernel, vectorized};
+use super::layout::Layout;
+use super::real::Real;
+use super::tally::{self, Tally, row, row_mut};
+use crate::{Control, Result};
+
+/// The gain in log-likelihood per fact and iteration below which a fit has converged, by default.
+const TOLERANCE: f64 = 2e-4;
+/// While work is cheap, a fit goes on to this gain, at which G² has settled to many digits.
+const FINE_TOLERANCE: f64 = 1e-12;
+/// Single precision cannot see a smaller gain.
+const SINGLE_TOLERANCE: f64 = 1e-6;
+/// The gain is averaged over this many iterations, since momentum makes it uneven.
+const WINDOW: usize = 8;
+const MAX_ITERATIONS: usize = 10_000;
+/// The [`Layout::work`] spent on a race, and on going beyond [`TOLERANCE`].
+const RACE_WORK: f64 = 6e8;
+const POLISH_WORK: f64 = 1e8;
+const MOST_STARTS: usize = 512;
+/// The iterations of a race's first round.
+const FIRST_ROUND: usize = 24;
+/// About what a race costs for each start, in iterations.
+const ITERATIONS_PER_START: f64 = 100.0;
+/// The most parameters that the starts of one heat hold between them.
+const HEAT_PARAMETERS: usize = 1 << 22;
+/// The least part of a member that a component keeps while climbing, so that it can win the member back.
+const LEAST_PART: f64 = 1e-9;
+
+/// One start on its way up.
+pub(super) struct Climb {
+    /// The result of the last good step.
+    pub model: Tally,
+    /// Where the next step starts, if not at `model`.
+    ahead: Option<Tally>,
+    /// Good steps since the momentum was dropped.
+    streak: usize,
+    iterations: usize,
+    /// The log-likelihood per fact before each of the last good steps.
+    history: VecDeque<f64>,
+    /// Whether single precision has done all it can.
+    double: bool,
+}
+
+impl Climb {
+    pub fn new(model: Tally) -> Self {
+        Self { model, ahead: None, streak: 0, iterations: 0, history: VecDeque::new(), double: false }
+    }
+
+    /// A lower bound on the model's log-likelihood per fact.
+    fn log_likelihood(&self) -> f64 {
+        self.history.back().copied().unwrap_or(f64::NEG_INFINITY)
+    }
+
+    fn gain(&self) -> f64 {
+        if self.history.len() <= WINDOW {
+            return f64::INFINITY;
+        }
+        (self.log_likelihood() - self.history[0]) / WINDOW as f64
+    }
+}
+
+pub(super) struct Em<'a> {
+    pub layout: &'a Layout,
+    pub options: &'a Options,
+    pub control: &'a Control,
+    single_shares: OnceLock<Vec<f32>>,
+}
+
+impl<'a> Em<'a> {
+    pub fn new(layout: &'a Layout, options: &'a Options, control: &'a Control) -> Self {
+        Self { layout, options, control, single_shares: OnceLock::new() }
+    }
+
+    /// The best model found. Splitting a `smaller` model gives some of the starts.
+    pub fn fit(&self, components: usize, smaller: Option<&Tally>) -> Result<Climb> {
+        let start = |index: usize| {
+            let seed = self.options.seed.wrapping_mul(1 << 32 | 1).wrapping_add(index as u64);
+            let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
+            Climb::new(match smaller {
+                Some(smaller) if index.is_multiple_of(8) => tally::split(self.layout, smaller, components, rng),
+                _ => tally::random(self.layout, components, rng),
+            })
+        };
+        let starts = self.options.restarts.unwrap_or(self.affordable_starts(components));
+        let heat = (HEAT_PARAMETERS / (components * self.layout.margins.len())).max(1);
+        let mut winners = Vec::new();
+        for first in (0..starts).step_by(heat) {
+            winners.push(self.race((first..starts.min(first + heat)).map(start).collect())?);
+            keep_best(&mut winners, 1);
+        }
+        Ok(winners.swap_remove(0))
+    }
+
+    pub fn affordable_starts(&self, components: usize) -> usize {
+        let starts = RACE_WORK / (ITERATIONS_PER_START * self.layout.work(components));
+        (starts as usize).clamp(1, MOST_STARTS)
+    }
+
+    pub fn has_converged(&self, climb: &Climb) -> bool {
+        climb.gain() <= self.options.tolerance.unwrap_or(TOLERANCE)
+    }
+
+    /// Takes the most promising of `climbs` to the top.
+    pub fn race(&self, mut climbs: Vec<Climb>) -> Result<Climb> {
+        let mut until = FIRST_ROUND;
+        while climbs.len() > 1 {
+            climbs.par_iter_mut().try_for_each(|climb| self.advance(climb, until))?;
+            let half = climbs.len() / 2;
+            keep_best(&mut climbs, half);
+            until += until * 2 / 3;
+        }
+        let mut winner = climbs.swap_remove(0);
+        self.advance(&mut winner, usize::MAX)?;
+        Ok(winner)
+    }
+
+    /// Iterates until the climb is done, or has had `until` iterations.
+    fn advance(&self, climb: &mut Climb, until: usize) -> Result<()> {
+        let until = until.min(self.options.max_iterations.unwrap_or(MAX_ITERATIONS));
+        let cheap_iterations = (POLISH_WORK / self.layout.work(climb.model.ncols())) as usize;
+        while climb.iterations < until {
+            let default = if climb.iterations < cheap_iterations { FINE_TOLERANCE } else { TOLERANCE };
+            let tolerance = self.options.tolerance.unwrap_or(default);
+            if !climb.double && tolerance < SINGLE_TOLERANCE && climb.gain() <= SINGLE_TOLERANCE {
+                // Likelihoods in the two precisions are not comparable.
+                climb.double = true;
+                climb.history.clear();
+            }
+            if climb.gain() <= tolerance {
+                break;
+            }
+            self.step(climb)?;
+        }
+        Ok(())
+    }
+
+    fn step(&self, climb: &mut Climb) -> Result<()> {
+        let ahead = climb.ahead.take();
+        let from = ahead.as_ref().unwrap_or(&climb.model);
+        let (next, log_likelihood) = if climb.double {
+            Kernel::new(self.layout, from, self.control).share_out(&self.layout.shares)?
+        } else {
+            let single = |share: &f64| share.max(f32::FLOOR) as f32;
+            let shares = self.single_shares.get_or_init(|| self.layout.shares.iter().map(single).collect());
+            Kernel::new(self.layout, from, self.control).share_out(shares)?
+        };
+        climb.iterations += 1;
+        if ahead.is_some() && log_likelihood < climb.log_likelihood() {
+            climb.streak = 0;
+            return Ok(());
+        }
+        if climb.history.len() > WINDOW {
+            climb.history.pop_front();
+        }
+        climb.history.push_back(log_likelihood);
+        let mut previous = std::mem::replace(&mut climb.model, next);
+        let momentum = climb.streak as f64 / (climb.streak as f64 + 3.0);
+        vectorized(
+            #[inline(always)]
+            || extrapolate(&self.layout.margins, &mut climb.model, &mut previous, momentum),
+        );
+        climb.ahead = (climb.streak > 0).then_some(previous);
+        climb.streak += 1;
+        Ok(())
+    }
+}
+
+/// Turns `previous` into about model · (model / previous)^momentum, which stays positive.
+#[inline(always)]
+fn extrapolate(margins: &[f64], model: &mut Tally, previous: &mut Tally, momentum: f64) {
+    let (more, less) = (1.0 + momentum, 1.0 - momentum);
+    for (member, margin) in margins.iter().enumerate() {
+        let least = (LEAST_PART * margin).max(f64::MIN_POSITIVE);
+        row_mut(model, member).iter_mut().for_each(|share| *share = share.max(least));
+        for (old, new) in izip!(row_mut(previous, member), row(model, member)) {
+            // The power's Padé approximant costs one division, and bounds the leap.
+            *old = new * ((more * new + less * *old) / (less * new + more * *old));
+        }
+    }
+}
+
+fn keep_best(climbs: &mut Vec<Climb>, count: usize) {
+    climbs.sort_by(|a, b| b.log_likelihood().total_cmp(&a.log_likelihood()));
+    climbs.truncate(count);
+}

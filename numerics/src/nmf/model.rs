@@ -1,0 +1,132 @@
+//! The fitted model, and what it says of single cells.
+
+use ndarray::{Array2, ArrayView2};
+use serde::{Deserialize, Serialize};
+
+use super::marginal;
+use super::tally::row;
+use crate::{Axis, Cells, Control, Estimator, Request, Result};
+
+/// A mixture of components, within each of which the dimensions are independent.
+///
+/// All estimates are sums of one joint table, so they add up. The price is that where a measure has NULLs,
+/// its count can pass the facts in a marginal of two or more axes: cap it after the last sum.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Nmf {
+    pub(crate) facts: Factors,
+    pub(crate) measures: Vec<Effects>,
+}
+
+/// A table of counts: total · Σₘ weight(m) · Π profile(member, m).
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Factors {
+    pub total: f64,
+    pub weights: Vec<f64>,
+    /// For each dimension, members × components, row-major.
+    pub profiles: Vec<Array2<f64>>,
+}
+
+/// A measure. Within a component, a cell's average is the component's mean plus its members' offsets.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Effects {
+    /// The facts whose measure is not NULL, unless all are.
+    pub counts: Option<Factors>,
+    pub means: Vec<f64>,
+    /// Shaped like the profiles. They average zero under them, so a roll-up drops them too.
+    pub offsets: Vec<Array2<f64>>,
+}
+
+/// What [`Nmf::assign`] takes a zero for, so that the components with the fewest zeros share a row.
+const UNLIKELY: f64 = 1e-30;
+/// A product of this many probabilities of at least [`UNLIKELY`] does not underflow.
+const SAFE_PRODUCT: usize = 8;
+
+impl Nmf {
+    pub fn components(&self) -> usize {
+        self.facts.weights.len()
+    }
+
+    /// P(component), heaviest first.
+    pub fn weights(&self) -> &[f64] {
+        &self.facts.weights
+    }
+
+    /// P(member | component), as members × components.
+    pub fn profile(&self, dimension: usize) -> ArrayView2<'_, f64> {
+        self.facts.profiles[dimension].view()
+    }
+
+    /// How many components have facts among the members that the request keeps.
+    pub fn components_used(&self, request: &Request) -> usize {
+        let reaches = |axis: &Axis, m| axis.kept().any(|(member, _)| self.profile(axis.dimension)[[member, m]] > 0.0);
+        let used = |&m: &usize| self.weights()[m] > 0.0 && request.axes.iter().all(|axis| reaches(axis, m));
+        (0..self.components()).filter(used).count()
+    }
+
+    /// Each row's likeliest component, from 0, and its posterior probability.
+    ///
+    /// `codes` has a column for each dimension. [`Axis::EXCLUDED`] is a member never seen, and is ignored.
+    pub fn assign(&self, codes: &[Vec<u32>]) -> (Vec<u32>, Vec<f64>) {
+        let mut odds = vec![0.0; self.components()];
+        let mut logs = odds.clone();
+        let likeliest = |cell: usize| {
+            odds.copy_from_slice(self.weights());
+            logs.fill(0.0);
+            for (d, (profile, codes)) in self.facts.profiles.iter().zip(codes).enumerate() {
+                if d > 0 && d % SAFE_PRODUCT == 0 {
+                    logs.iter_mut().zip(&odds).for_each(|(log, odds)| *log += odds.ln());
+                    odds.fill(1.0);
+                }
+                if codes[cell] != Axis::EXCLUDED {
+                    let probabilities = row(profile, codes[cell] as usize);
+                    odds.iter_mut().zip(probabilities).for_each(|(odds, p)| *odds *= p.max(UNLIKELY));
+                }
+            }
+            if codes.len() > SAFE_PRODUCT {
+                logs.iter_mut().zip(&odds).for_each(|(log, odds)| *log += odds.ln());
+                let largest = logs.iter().copied().fold(f64::MIN, f64::max);
+                odds.iter_mut().zip(&logs).for_each(|(odds, log)| *odds = (log - largest).exp());
+            }
+            let best = (1..odds.len()).fold(0, |best, m| if odds[m] > odds[best] { m } else { best });
+            (best as u32, odds[best] / odds.iter().sum::<f64>())
+        };
+        (0..codes.first().map_or(0, Vec::len)).map(likeliest).unzip()
+    }
+
+    /// The free parameters that are not zero.
+    pub(super) fn nonzero_parameters(&self) -> f64 {
+        let nonzero = self.facts.profiles.iter().flatten().filter(|&&p| p > 0.0).count();
+        let alive = self.weights().iter().filter(|&&weight| weight > 0.0).count();
+        (nonzero + alive) as f64 - (alive * self.facts.profiles.len() + 1) as f64
+    }
+}
+
+impl Estimator for Nmf {
+    fn marginal(&self, request: &Request) -> Result<Cells> {
+        Ok(marginal::estimate(self, request))
+    }
+
+    fn rows_at_most(&self, request: &Request) -> f64 {
+        marginal::rows_at_most(&self.facts, request)
+    }
+
+    fn is_exact(&self, request: &Request) -> bool {
+        request.axes.len() <= 1
+    }
+
+    fn expected(&self, codes: &[Vec<u32>], control: &Control) -> Result<Vec<f64>> {
+        let mut parts = vec![0.0; self.components()];
+        let expected = |cell: usize| {
+            control.check()?;
+            parts.iter_mut().zip(self.weights()).for_each(|(part, weight)| *part = weight * self.facts.total);
+            for (profile, codes) in self.facts.profiles.iter().zip(codes) {
+                if codes[cell] == Axis::EXCLUDED {
+                    return Ok(0.0);
+                }
+                parts.iter_mut().zip(row(profile, codes[cell] as usize)).for_each(|(part, p)| *part *= p);
+            }
+            Ok(parts.iter().sum())
+        };
+        (0..codes.first().map_or(0, Vec::len)).map(expected).collect()
+    }
+}
