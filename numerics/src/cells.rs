@@ -87,6 +87,20 @@ impl Cells {
         kept.merged()
     }
 
+    /// The whole margin of one dimension, with all measures.
+    pub fn one_way(&self, dimension: usize) -> Self {
+        // Member codes are ranks already, though some may be unused.
+        let members = self.shape[dimension];
+        let ranks = Ranks { of_row: self.codes[dimension].clone(), distinct: members };
+        let margin = Self {
+            shape: vec![members],
+            codes: vec![(0..members as u32).collect()],
+            facts: ranks.sum(&self.facts),
+            measures: self.measures.iter().map(|measure| measure.map(|values| ranks.sum(values))).collect(),
+        };
+        margin.merged()
+    }
+
     fn map_columns(&self, codes: impl Fn(&[u32]) -> Vec<u32>, values: impl Fn(&[f64]) -> Vec<f64>) -> Self {
         Self {
             shape: self.shape.clone(),
@@ -98,6 +112,11 @@ impl Cells {
 }
 
 impl Measure {
+    /// The total size of the cells' sums.
+    pub fn magnitude(&self) -> f64 {
+        self.sum.iter().map(|sum| sum.abs()).sum()
+    }
+
     fn map(&self, column: impl Fn(&[f64]) -> Vec<f64>) -> Self {
         Self { count: column(&self.count), sum: column(&self.sum) }
     }

@@ -8,17 +8,21 @@ mod control;
 mod error;
 mod estimator;
 pub mod nmf;
+mod pieces;
 mod ranks;
 mod request;
 mod selection;
+mod synopsis;
 
 pub use cells::{Cells, Measure};
 pub use control::Control;
 pub use error::{Error, Result};
 pub use estimator::Estimator;
+pub use pieces::Pieces;
 pub use ranks::Ranks;
 pub use request::{Axis, Request};
 pub use selection::{Candidate, Criterion, Fitted, Score};
+pub use synopsis::{Model, Synopsis};
 
 /// The seed of every random choice that the caller leaves open.
 pub const DEFAULT_SEED: u64 = 42;

@@ -48,6 +48,10 @@ impl Request {
         self
     }
 
+    pub fn dimensions(&self) -> Vec<usize> {
+        self.axes.iter().map(|axis| axis.dimension).collect()
+    }
+
     /// The class counts, which are the answer's shape.
     pub fn shape(&self) -> Vec<usize> {
         self.axes.iter().map(|axis| axis.classes).collect()

@@ -66,7 +66,7 @@ pub struct Candidate {
 }
 
 /// A model, and what its fit found out.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fitted<M> {
     pub model: M,
     /// The model in a few words, as in [`Candidate::model`].
@@ -78,6 +78,21 @@ pub struct Fitted<M> {
     pub converged: bool,
     /// Every candidate in the order tried; only the model itself if there was no search.
     pub search: Vec<Candidate>,
+}
+
+impl<M> Fitted<M> {
+    pub fn map<N>(self, convert: impl FnOnce(M) -> N) -> Fitted<N> {
+        let Self { model, description, score, nonzero_parameters, log_likelihood, converged, search } = self;
+        Fitted {
+            model: convert(model),
+            description,
+            score,
+            nonzero_parameters,
+            log_likelihood,
+            converged,
+            search,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,97 @@
+//! A marginal of any size, a bounded piece at a time.
+
+use std::sync::Arc;
+
+use crate::{Axis, Cells, Error, Estimator, Request, Result, Synopsis};
+
+/// A piece has at most this many codes and totals, unless that leaves it fewer than [`FEWEST_ROWS`].
+const VALUES_PER_PIECE: usize = 1 << 20;
+const FEWEST_ROWS: usize = 1024;
+
+/// An iterator over disjoint parts of a marginal. It gives at least one, and some may be empty.
+#[derive(Debug, Clone)]
+pub struct Pieces {
+    synopsis: Arc<Synopsis>,
+    shape: Vec<usize>,
+    /// Requests still to answer, each with the first class of each of its axes. The last comes first.
+    pending: Vec<(Request, Vec<u32>)>,
+    max_cells: usize,
+    spent: f64,
+}
+
+impl Pieces {
+    /// The iterator fails once it has looked at more than `max_cells` cells.
+    pub fn new(synopsis: Arc<Synopsis>, request: Request, max_cells: usize) -> Self {
+        let (shape, firsts) = (request.shape(), vec![0; request.axes.len()]);
+        Self { synopsis, shape, pending: vec![(request, firsts)], max_cells, spent: 0.0 }
+    }
+
+    /// Fails at once if the iterator may fail later for its size. Gives a bound on the rows to come.
+    ///
+    /// The floor is no help here: facts spread so thinly that it hides most of them make no useful answer.
+    pub fn check_size(&self) -> Result<f64> {
+        let rows = |request: &Request| self.synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() });
+        let rows = self.pending.iter().map(|(request, _)| rows(request)).sum();
+        self.within_limit(rows).map(|()| rows)
+    }
+
+    fn within_limit(&self, cells: f64) -> Result<()> {
+        if cells > self.max_cells as f64 {
+            return Err(Error::TooLarge(format!(
+                "the query tells apart {:.3e} combinations of members, and the limit is {}. Use fewer \
+                 dimensions, filter or coarsen them, or raise synopsis.max_cells",
+                self.shape.iter().map(|&classes| classes as f64).product::<f64>(),
+                self.max_cells
+            )));
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: &Request, firsts: &[u32], rows: f64) -> Result<Cells> {
+        self.spent += rows;
+        self.within_limit(self.spent).inspect_err(|_| self.pending.clear())?;
+        let mut cells = self.synopsis.marginal(request)?;
+        for (codes, &first) in cells.codes.iter_mut().zip(firsts).filter(|(_, first)| **first > 0) {
+            codes.iter_mut().for_each(|code| *code += first);
+        }
+        cells.shape.clone_from(&self.shape);
+        Ok(cells)
+    }
+}
+
+impl Iterator for Pieces {
+    type Item = Result<Cells>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (mut request, firsts) = self.pending.pop()?;
+        let most_rows = (VALUES_PER_PIECE / (request.axes.len() + 1)).max(FEWEST_ROWS) as f64;
+        loop {
+            let rows = self.synopsis.rows_at_most(&request);
+            // An exact answer is no larger than the stored margin that gives it.
+            let small = rows <= most_rows || self.synopsis.is_exact(&request);
+            let Some(split) = request.axes.iter().position(|axis| !small && axis.classes > 1) else {
+                return Some(self.answer(&request, &firsts, rows));
+            };
+            let (mut upper, mut upper_firsts) = (request.clone(), firsts.clone());
+            let (classes, middle) = (request.axes[split].classes, request.axes[split].classes / 2);
+            request.axes[split].narrow(0..middle);
+            upper.axes[split].narrow(middle..classes);
+            upper_firsts[split] += middle as u32;
+            self.pending.push((upper, upper_firsts));
+        }
+    }
+}
+
+impl Axis {
+    /// Keeps only some classes, and numbers them from 0.
+    fn narrow(&mut self, classes: std::ops::Range<usize>) {
+        for class in &mut self.class_of {
+            *class = if classes.contains(&(*class as usize)) {
+                *class - classes.start as u32
+            } else {
+                Self::EXCLUDED
+            };
+        }
+        self.classes = classes.len();
+    }
+}
