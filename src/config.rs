@@ -1,0 +1,93 @@
+//! The `synopsis.*` settings.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::{Result, config_err};
+
+use crate::suggest::hint;
+
+/// Declares each setting once: its field, default, description and valid values.
+macro_rules! settings {
+    ($($(#[doc = $doc:literal])+ $name:ident: $type:ty = $default:expr, $valid:expr;)+) => {
+        /// The extension's settings. In SQL, each is `SET synopsis.<field> = …`.
+        #[derive(Debug, Clone, Copy, PartialEq)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($(#[doc = $doc])+ pub $name: $type,)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $default,)+ }
+            }
+        }
+
+        impl ExtensionOptions for Settings {
+            fn as_any(&self) -> &dyn Any {
+                self
+            }
+
+            fn as_any_mut(&mut self) -> &mut dyn Any {
+                self
+            }
+
+            fn cloned(&self) -> Box<dyn ExtensionOptions> {
+                Box::new(*self)
+            }
+
+            fn set(&mut self, key: &str, value: &str) -> Result<()> {
+                match key {
+                    $(stringify!($name) => self.$name = parse(key, value, $valid)?,)+
+                    _ => {
+                        let hint = hint(key, [$(stringify!($name)),+]);
+                        return config_err!("there is no setting synopsis.{key}. {hint}");
+                    }
+                }
+                Ok(())
+            }
+
+            // Keys carry their prefix, without which `SHOW` does not find them.
+            fn entries(&self) -> Vec<ConfigEntry> {
+                vec![$(ConfigEntry {
+                    key: concat!("synopsis.", stringify!($name)).to_string(),
+                    value: Some(self.$name.to_string()),
+                    description: concat!($($doc),+).trim_ascii(),
+                },)+]
+            }
+        }
+    };
+}
+
+settings! {
+    /// The most cells in one table: the non-empty cells of a fit, a model's largest table, or
+    /// the member combinations that a query on a cube tells apart.
+    max_cells: usize = 100_000_000, COUNT;
+    /// The most parameters of an NMF model: components times the members of all dimensions.
+    max_parameters: usize = 100_000_000, COUNT;
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "synopsis";
+}
+
+impl Settings {
+    pub(crate) fn of(options: &ConfigOptions) -> Self {
+        options.extensions.get().copied().unwrap_or_default()
+    }
+}
+
+/// A test of a setting's value, and how to say it.
+type Valid<T> = (fn(&T) -> bool, &'static str);
+
+/// Rows are numbered in 32 bits.
+const COUNT: Valid<usize> = (|&n| (1..=4_000_000_000).contains(&n), "a whole number from 1 to 4000000000");
+
+fn parse<T: FromStr + Display>(key: &str, value: &str, (test, wanted): Valid<T>) -> Result<T> {
+    match value.parse() {
+        Ok(value) if test(&value) => Ok(value),
+        _ => config_err!("synopsis.{key} must be {wanted}, not {value}"),
+    }
+}

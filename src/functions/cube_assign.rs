@@ -1,0 +1,63 @@
+//! `cube_assign(cube, table)`: the table's rows, each with its likeliest component.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use futures::StreamExt;
+use synopsis_numerics::Axis;
+
+use super::call::{Rows, result_schema};
+use super::{Arguments, Call, Function};
+use crate::cube::CubeTable;
+use crate::members::Encoder;
+use crate::session::Caller;
+
+pub(super) const FUNCTION: Function = Function {
+    name: "cube_assign",
+    example: "cube_assign(flights_cube, flights)",
+    positional: &["cube", "table"],
+    options: &[],
+    plan,
+};
+
+fn plan(arguments: &mut Arguments) -> Result<Call> {
+    let cube = arguments.required("cube", Arguments::cube)?;
+    let table = arguments.required("table", Arguments::table)?;
+    let dimensions = cube.cube().columns.dimension_fields();
+    let members = arguments.members_in(&table, &dimensions)?;
+
+    let added = [
+        Field::new("component", DataType::Int64, false),
+        Field::new("probability", DataType::Float64, false),
+    ];
+    let schema = result_schema(table.schema().fields(), added);
+    let columns = table.schema().columns().into_iter().map(Expr::Column).chain(members);
+    let plan = LogicalPlanBuilder::from(table.plan.clone()).project(columns)?.build()?;
+    Ok(Call::new(schema, (cube, plan), run))
+}
+
+/// `plan` gives the table's columns, then a column of members for each dimension.
+async fn run((table, plan): (CubeTable, LogicalPlan), caller: Caller) -> Result<Rows> {
+    let cube = table.cube_with_same_columns()?;
+    cube.nmf()?;
+    let dimensions = cube.columns.dimensions.iter();
+    let mut encoders = dimensions.map(|d| Encoder::knowing(&d.members)).collect::<Result<Vec<_>>>()?;
+    let assign = move |batch: Result<RecordBatch>| {
+        let (_, mut columns, _) = batch?.into_parts();
+        let members = columns.split_off(columns.len() - encoders.len());
+        let mut codes = vec![vec![]; encoders.len()];
+        for (d, codes) in codes.iter_mut().enumerate() {
+            encoders[d].encode(&members[d], codes)?;
+            let known = cube.synopsis.shape()[d] as u32;
+            codes.iter_mut().filter(|code| **code >= known).for_each(|unseen| *unseen = Axis::EXCLUDED);
+        }
+        let (components, probabilities) = cube.nmf()?.assign(&codes);
+        let components = Int64Array::from_iter_values(components.iter().map(|&c| i64::from(c) + 1));
+        columns.extend([Arc::new(components) as ArrayRef, Arc::new(Float64Array::from(probabilities))]);
+        Ok(columns)
+    };
+    Ok(caller.run(&plan).await?.map(assign).boxed())
+}

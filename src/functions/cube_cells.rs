@@ -1,0 +1,68 @@
+//! `cube_cells(cube [, dims])`: the cube's estimated cells, unrounded, as a stream.
+
+use std::sync::Arc;
+
+use arrow::array::Float64Array;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::Result;
+use futures::{StreamExt, stream};
+use synopsis_numerics::{Cells, Pieces, Request};
+
+use super::call::{Rows, result_schema};
+use super::{Arguments, Call, Function};
+use crate::cube::CubeTable;
+use crate::members::decode;
+use crate::numbers::scale;
+use crate::session::{Caller, from_numerics};
+
+pub(super) const FUNCTION: Function = Function {
+    name: "cube_cells",
+    example: "cube_cells(flights_cube, [origin, hour])",
+    positional: &["cube", "dims"],
+    options: &["measures"],
+    plan,
+};
+
+fn plan(arguments: &mut Arguments) -> Result<Call> {
+    let table = arguments.required("cube", Arguments::cube)?;
+    let columns = &table.cube().columns;
+    let all = columns.dimension_fields();
+    let dimensions = arguments.fields("dims", &all)?.unwrap_or_else(|| (0..all.len()).collect());
+    let measures = arguments.fields("measures", &columns.measures)?.unwrap_or_default();
+
+    let members: Vec<FieldRef> = dimensions.iter().map(|&d| Arc::clone(&all[d])).collect();
+    let names = measures.iter().map(|&m| columns.measures[m].name());
+    let totals = names.flat_map(|name| [format!("{name}_count"), format!("{name}_sum")]);
+    let added = ["estimate".to_string()].into_iter().chain(totals);
+    let schema = result_schema(&members, added.map(|name| Field::new(name, DataType::Float64, false)));
+    Ok(Call::new(schema, (table, dimensions, measures), run))
+}
+
+async fn run(
+    (table, dimensions, measures): (CubeTable, Vec<usize>, Vec<usize>),
+    caller: Caller,
+) -> Result<Rows> {
+    let cube = table.cube_with_same_columns()?;
+    let unit = |&m: &usize| 10_f64.powi(scale(cube.columns.measures[m].data_type()));
+    let units: Vec<f64> = measures.iter().map(unit).collect();
+    let request = Request::margin(cube.synopsis.shape(), &dimensions).with_measures(measures);
+
+    let pieces = Pieces::new(Arc::clone(&cube.synopsis), request, caller.settings().max_cells);
+    // Under a LIMIT, the first cells of any cube can be listed.
+    if caller.limit.is_none() {
+        pieces.check_size().map_err(from_numerics)?;
+    }
+    let columns = move |cells: synopsis_numerics::Result<Cells>| {
+        let cells = cells.map_err(from_numerics)?;
+        let members = dimensions.iter().map(|&d| &cube.columns.dimensions[d].members);
+        let mut columns =
+            members.zip(cells.codes).map(|(m, codes)| decode(m, codes)).collect::<Result<Vec<_>>>()?;
+        columns.push(Arc::new(Float64Array::from(cells.facts)));
+        for (measure, units) in cells.measures.into_iter().zip(&units) {
+            columns.push(Arc::new(Float64Array::from(measure.count)));
+            columns.push(Arc::new(Float64Array::from_iter_values(measure.sum.iter().map(|sum| sum / units))));
+        }
+        Ok(columns)
+    };
+    Ok(stream::iter(pieces.map(columns)).boxed())
+}

@@ -1,0 +1,94 @@
+//! `cubes()`: a row for each cube, with its size and how well it fits.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::common::Result;
+use itertools::Itertools;
+use synopsis_numerics::{Criterion, Fitted, Model, Synopsis};
+
+use super::call::{Rows, one_batch};
+use super::report::{Cell, Report};
+use super::{Arguments, Call, Function};
+use crate::cube::{Cube, all_cubes};
+use crate::session::{Caller, compute};
+
+pub(super) const FUNCTION: Function =
+    Function { name: "cubes", example: "cubes()", positional: &[], options: &[], plan };
+
+struct Row {
+    name: Option<String>,
+    cube: Arc<Cube>,
+    bytes: usize,
+    fresh: Option<bool>,
+}
+
+impl Row {
+    fn synopsis(&self) -> &Synopsis {
+        &self.cube.synopsis
+    }
+
+    fn fit(&self) -> &Fitted<Model> {
+        self.synopsis().fit()
+    }
+
+    fn df(&self) -> f64 {
+        self.fit().score.df(self.synopsis().cells())
+    }
+}
+
+fn report() -> Report<Row> {
+    use Cell::{Count, Flag, Number, Text};
+    Report(vec![
+        ("name", Text(|row| row.name.clone())),
+        ("kind", Text(|row| Some(row.fit().model.kind().to_string()))),
+        ("model", Text(|row| Some(row.fit().description.clone()))),
+        ("source", Text(|row| Some(row.cube.source.clone()))),
+        (
+            "dimensions",
+            Text(|row| Some(row.cube.columns.dimensions.iter().map(|d| d.field.name()).join(", "))),
+        ),
+        ("measures", Text(|row| Some(row.cube.columns.measures.iter().map(|field| field.name()).join(", ")))),
+        ("facts", Number(|row| Some(row.synopsis().facts()))),
+        ("cells", Number(|row| Some(row.synopsis().cells()))),
+        ("components", Count(|row| Some(row.cube.nmf().ok()?.components()))),
+        ("parameters", Number(|row| Some(row.fit().score.parameters))),
+        ("nonzero_parameters", Number(|row| Some(row.fit().nonzero_parameters))),
+        ("df", Number(|row| Some(row.df()))),
+        ("log_likelihood", Number(|row| Some(row.fit().log_likelihood))),
+        ("g2", Number(|row| Some(row.fit().score.g2))),
+        ("p_value", Number(|row| row.fit().score.p_value(row.synopsis().cells()))),
+        ("aic", Number(|row| Some(row.synopsis().information(row.fit().score, Criterion::Aic)))),
+        ("bic", Number(|row| Some(row.synopsis().information(row.fit().score, Criterion::Bic)))),
+        // df / cells, in a form that survives an infinite number of cells.
+        (
+            "compression",
+            Number(|row| Some(1.0 - (1.0 + row.fit().score.parameters) / row.synopsis().cells())),
+        ),
+        ("bytes", Count(|row| Some(row.bytes))),
+        ("converged", Flag(|row| Some(row.fit().converged))),
+        ("fresh", Flag(|row| row.fresh)),
+    ])
+}
+
+fn plan(_: &mut Arguments) -> Result<Call> {
+    Ok(Call::new(schema(), (), |(), caller| async move {
+        let tables = all_cubes(caller.state().catalog_list().as_ref());
+        rows(tables.iter().map(|table| (Some(table.name().to_string()), table.cube())).collect(), &caller)
+            .await
+    }))
+}
+
+pub(super) fn schema() -> Schema {
+    report().schema()
+}
+
+pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, _caller: &Caller) -> Result<Rows> {
+    let mut rows = vec![];
+    for (name, cube) in cubes {
+        let measured = Arc::clone(&cube);
+        let bytes = compute(move |_| Ok(measured.to_bytes()?.len())).await?;
+        rows.push(Row { name, cube, bytes, fresh: None });
+    }
+    Ok(one_batch(report().columns(&rows)))
+}

@@ -1,0 +1,89 @@
+//! The SQL table functions, one to a file.
+//!
+//! They are planned by a [`RelationPlanner`], because a plain table function never sees bare lists,
+//! named options or subqueries. A function reads its [`Arguments`] and returns a [`Call`], which
+//! does the work only when the query executes.
+
+mod arguments;
+mod call;
+mod cube_assign;
+mod cube_cells;
+mod cube_profiles;
+mod cube_save;
+mod cube_search;
+mod cubes;
+mod fit;
+mod nmf_fit;
+mod report;
+mod tables;
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::sql::sqlparser::ast::TableFactor;
+
+use arguments::Arguments;
+use call::{Call, CallTable};
+pub(crate) use tables::FindTable;
+
+const FUNCTIONS: &[Function] = &[
+    cube_assign::FUNCTION,
+    cube_cells::FUNCTION,
+    cube_profiles::FUNCTION,
+    cube_save::FUNCTION,
+    cube_search::FUNCTION,
+    cubes::FUNCTION,
+    nmf_fit::FUNCTION,
+];
+
+struct Function {
+    name: &'static str,
+    /// A call that shows the form of the arguments, for error messages.
+    example: &'static str,
+    /// The arguments that can be given by position, in order. They can be named too.
+    positional: &'static [&'static str],
+    /// The arguments that can only be named.
+    options: &'static [&'static str],
+    plan: fn(&mut Arguments) -> Result<Call>,
+}
+
+#[derive(Debug)]
+pub(crate) struct FunctionPlanner;
+
+impl RelationPlanner for FunctionPlanner {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let (name, arguments, alias, plain) = match &relation {
+            TableFactor::Table { name, args: Some(args), alias, sample, with_ordinality, .. } => {
+                (name, &args.args, alias, sample.is_none() && !with_ordinality && args.settings.is_none())
+            }
+            _ => return Ok(RelationPlanning::Original(Box::new(relation))),
+        };
+        let called = |function: &&Function| match name.0.as_slice() {
+            [part] => part.as_ident().is_some_and(|ident| ident.value.eq_ignore_ascii_case(function.name)),
+            _ => false,
+        };
+        let Some(function) = FUNCTIONS.iter().find(called) else {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        };
+        if !plain {
+            return plan_err!("{} takes no TABLESAMPLE, WITH ORDINALITY or SETTINGS clause", function.name);
+        }
+
+        let mut arguments = Arguments::new(function, arguments, context)?;
+        let call = (function.plan)(&mut arguments)?;
+        arguments.finish()?;
+
+        let table = provider_as_source(Arc::new(CallTable { function: function.name, call }));
+        let plan = LogicalPlanBuilder::scan(TableReference::bare(function.name), table, None)?.build()?;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
+    }
+}

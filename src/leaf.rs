@@ -1,0 +1,116 @@
+//! The extension's one physical operator: a leaf that makes its batches when it is executed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use futures::TryStreamExt;
+use futures::stream::{self, BoxStream};
+
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Properties for `EXPLAIN`, worked out only if it asks.
+type Describe = Box<dyn Fn() -> Vec<(&'static str, String)> + Send + Sync>;
+
+pub(crate) struct LeafExec {
+    name: &'static str,
+    describe: Describe,
+    start: Box<dyn Fn() -> Batches + Send + Sync>,
+    rows: Precision<usize>,
+    properties: Arc<PlanProperties>,
+}
+
+impl LeafExec {
+    pub fn new(
+        name: &'static str,
+        schema: SchemaRef,
+        describe: impl Fn() -> Vec<(&'static str, String)> + Send + Sync + 'static,
+        start: impl Fn() -> Batches + Send + Sync + 'static,
+    ) -> Self {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self {
+            name,
+            describe: Box::new(describe),
+            start: Box::new(start),
+            rows: Precision::Absent,
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+        }
+    }
+
+    pub fn with_rows(self, rows: Precision<usize>) -> Self {
+        Self { rows, ..self }
+    }
+}
+
+impl fmt::Debug for LeafExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl DisplayAs for LeafExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let pairs: Vec<_> = (self.describe)().iter().map(|(key, value)| format!("{key}={value}")).collect();
+        match format {
+            DisplayFormatType::TreeRender => write!(f, "{}", pairs.join("\n")),
+            _ => write!(f, "{}: {}", self.name, pairs.join(", ")),
+        }
+    }
+}
+
+impl ExecutionPlan for LeafExec {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let size = context.session_config().batch_size();
+        let slices = move |batch: RecordBatch| {
+            // An empty batch is passed on too, so that a long search for rows still yields to the runtime.
+            let starts = (0..batch.num_rows().max(1)).step_by(size);
+            stream::iter(starts.map(move |start| Ok(batch.slice(start, size.min(batch.num_rows() - start)))))
+        };
+        let batches = (self.start)().map_ok(slices).try_flatten();
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
+    }
+
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows)))
+    }
+}

@@ -1,0 +1,108 @@
+//! Numeric columns: their units, and the check that no bad value goes unnoticed.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::{Column, Result, exec_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+};
+
+/// The type of the values, seen through a dictionary.
+pub(crate) fn value_type(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    }
+}
+
+/// The digits after a decimal's point; 0 for other types.
+///
+/// Sums are kept as `f64` in units of the last digit, so that sums of decimals are as exact as
+/// sums of integers.
+pub(crate) fn scale(data_type: &DataType) -> i32 {
+    match value_type(data_type) {
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) => i32::from(*scale),
+        _ => 0,
+    }
+}
+
+/// From here on, `f64` skips whole numbers.
+pub(crate) const WHOLE_LIMIT: f64 = (1_u64 << 53) as f64;
+
+/// The column as `DOUBLE`. The query fails, naming the value, at a NaN or an infinity.
+pub(crate) fn checked_number(column: &Column) -> Expr {
+    checked(column, Rule::Finite)
+}
+
+/// The column as `DOUBLE`. The query fails, naming the value, unless each is a valid weight.
+pub(crate) fn checked_weight(column: &Column) -> Expr {
+    checked(column, Rule::Weight)
+}
+
+fn checked(column: &Column, rule: Rule) -> Expr {
+    let signature = Signature::exact(vec![DataType::Float64], Volatility::Immutable);
+    let function = ScalarUDF::new_from_impl(Checked { column: column.name.clone(), rule, signature });
+    function.call(vec![cast(Expr::Column(column.clone()), DataType::Float64)])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Rule {
+    Finite,
+    Weight,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked {
+    column: String,
+    rule: Rule,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        match self.rule {
+            Rule::Finite => "checked_number",
+            Rule::Weight => "checked_weight",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Float64)
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let array = args.args[0].to_array(args.number_rows)?;
+        let values = array.as_primitive::<Float64Type>();
+        let least = if self.rule == Rule::Weight { 0.0 } else { f64::MIN };
+        let valid = |value: &f64| (least..=f64::MAX).contains(value);
+        // The first test vectorizes, but also sees whatever lies under NULLs.
+        let bad = match values.values().iter().fold(true, |all, value| all & valid(value)) {
+            true => None,
+            false => values.iter().flatten().find(|value| !valid(value)).map(|value| value.to_string()),
+        };
+        let column = &self.column;
+        match (
+            &self.rule,
+            bad.or_else(|| (self.rule == Rule::Weight && values.null_count() > 0).then(|| "NULL".into())),
+        ) {
+            (_, None) => Ok(ColumnarValue::Array(Arc::clone(&array))),
+            (Rule::Weight, Some(value)) => exec_err!(
+                "the weight column {column} holds {value}, but weights must be finite, and not negative or \
+                 NULL. Leave such rows out in a subquery"
+            ),
+            (Rule::Finite, Some(value)) => exec_err!(
+                "column {column} holds {value}, but its values must be finite. Leave such rows out, or make \
+                 the value NULL, in a subquery"
+            ),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Answers aggregates over a cube from its model.
+//!
+//! ```sql
+//! SELECT origin, avg(delay) FROM flights_cube WHERE hour >= 18 GROUP BY origin
+//! -- becomes, in effect,
+//! SELECT origin, sum(__sum_0) / sum(__count_0) FROM <the marginal by origin, of hours from 18> GROUP BY origin
+//! ```
+//!
+//! 1. [`query`] flattens what lies under the aggregate into one cube, filters and lookup joins.
+//! 2. [`additive`] turns each aggregate into plain sums over the marginal's columns.
+//! 3. [`needs`] works out which members are masked out, and which must be told apart.
+//! 4. [`plan`] puts DataFusion's joins, filters and grouping on top of the [`scan`] of that marginal,
+//!    or nothing at all when its rows are already the groups.
+//! 5. [`finish`] divides and rounds.
+//!
+//! This is an analyzer rule because it changes what a plan means. It thereby sees a query as it was
+//! written, and runs at each `EXECUTE` of a prepared statement, with the cube and settings of that moment.
+
+mod additive;
+mod finish;
+mod needs;
+mod plan;
+mod query;
+mod refusal;
+mod scan;
+
+use datafusion::common::Result;
+use datafusion::common::alias::AliasGenerator;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, TableScan};
+use datafusion::optimizer::AnalyzerRule;
+
+use crate::cube::CubeTable;
+use query::Query;
+
+#[derive(Debug)]
+pub(crate) struct AnswerFromCubes;
+
+impl AnalyzerRule for AnswerFromCubes {
+    fn name(&self) -> &str {
+        "answer_from_cubes"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let concerns_us = plan.apply_with_subqueries(|node| match node {
+            LogicalPlan::TableScan(scan) if is_cube(scan) => Ok(TreeNodeRecursion::Stop),
+            _ => Ok(TreeNodeRecursion::Continue),
+        })?;
+        if concerns_us != TreeNodeRecursion::Stop {
+            return Ok(plan);
+        }
+        let aliases = AliasGenerator::new();
+        plan.transform_up_with_subqueries(|node| match answer(&node, &aliases)? {
+            Some(answer) => Ok(Transformed::yes(answer)),
+            None => Ok(Transformed::no(node)),
+        })
+        .data()
+    }
+}
+
+fn is_cube(scan: &TableScan) -> bool {
+    CubeTable::scanned_by(scan).is_some()
+}
+
+/// What replaces `node`, if it aggregates a cube: the answer, or a refusal.
+fn answer(node: &LogicalPlan, aliases: &AliasGenerator) -> Result<Option<LogicalPlan>> {
+    let (LogicalPlan::Aggregate(Aggregate { input, .. }) | LogicalPlan::Distinct(Distinct::All(input))) =
+        node
+    else {
+        return Ok(None);
+    };
+    let Some(table) = query::find_scan(input, &is_cube).and_then(CubeTable::scanned_by) else {
+        return Ok(None);
+    };
+    let distinct;
+    let aggregate = match node {
+        LogicalPlan::Aggregate(aggregate) => aggregate,
+        _ => {
+            let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
+            distinct = Aggregate::try_new(input.clone(), columns, vec![])?;
+            &distinct
+        }
+    };
+    let answer = Query::new(aggregate, &is_cube, aliases)
+        .and_then(|query| plan::answer(query, table.name(), table.cube_with_same_columns()?));
+    answer.or_else(|reason| refusal::plan(table.name(), &reason, node.schema())).map(Some)
+}

@@ -1,0 +1,72 @@
+//! What a running table function may ask of its caller's session.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use synopsis_numerics::{Control, Error};
+
+use crate::config::Settings;
+
+/// The calling session, as it was when the query was planned.
+#[derive(Debug, Clone)]
+pub(crate) struct Caller {
+    state: Arc<SessionState>,
+    /// The most rows that the query will read, if it says.
+    pub limit: Option<usize>,
+}
+
+impl Caller {
+    pub fn new(session: &dyn Session, limit: Option<usize>) -> Result<Self> {
+        Ok(Self { state: Arc::new(state_of(session)?.clone()), limit })
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings::of(self.state.config_options())
+    }
+
+    /// Runs a pass over source rows. Every pass goes through here, and reads its input exactly.
+    pub async fn run(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        execute_stream(self.state.create_physical_plan(plan).await?, self.state.task_ctx())
+    }
+}
+
+pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
+    let state = session.as_any().downcast_ref();
+    state.ok_or_else(|| {
+        plan_datafusion_err!("datafusion-synopsis needs its queries planned by a SessionState")
+    })
+}
+
+/// Does CPU-bound work away from tokio's workers, and cancels it if the future is dropped.
+pub(crate) async fn compute<T: Send + 'static>(
+    work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    struct CancelOnDrop(Control);
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+
+    let control = Control::default();
+    let _guard = CancelOnDrop(control.clone());
+    let task = SpawnedTask::spawn_blocking(move || work(&control));
+    task.await.map_err(|error| exec_datafusion_err!("the computation did not finish: {error}"))?
+}
+
+/// For `map_err` on the numerics' results.
+pub(crate) fn from_numerics(error: Error) -> DataFusionError {
+    match error {
+        Error::TooLarge(message) => DataFusionError::ResourcesExhausted(message),
+        Error::Invalid(_) | Error::Cancelled => DataFusionError::Execution(error.to_string()),
+    }
+}
