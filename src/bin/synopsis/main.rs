@@ -1,1 +1,84 @@
-fn main() {}
+//! The `synopsis` command: DataFusion with this extension, as a REPL or for scripts.
+
+mod engine;
+mod output;
+mod repl;
+mod script;
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use datafusion::prelude::SessionContext;
+
+use engine::Engine;
+use output::{Format, Output};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T, E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
+
+/// Replace a big table with a tiny model of it. With no SQL given or piped in, starts a REPL.
+#[derive(Parser)]
+#[command(name = "synopsis", version)]
+struct Flags {
+    /// Run this SQL, and exit
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true, conflicts_with = "file")]
+    command: Vec<String>,
+    /// Run the SQL in this file, and exit
+    #[arg(short, long)]
+    file: Vec<PathBuf>,
+    /// How results are printed
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+    /// Print each statement's time on stderr, as the table format always does
+    #[arg(long)]
+    timing: bool,
+    /// The most memory for queries and fits, such as 4g
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<usize>,
+}
+
+fn parse_size(size: &str) -> Result<usize> {
+    Ok(SessionContext::parse_capacity_limit("--memory-limit", &size.to_uppercase())?)
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Flags::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(error.as_ref()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::report(error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(flags: Flags) -> Result<()> {
+    let mut engine = Engine::new(engine::session(flags.memory_limit)?);
+    let mut output = Output::new(flags.format, flags.timing);
+
+    let mut scripts: Vec<(String, Box<dyn BufRead>)> = vec![];
+    for sql in &flags.command {
+        scripts.push(("the command".to_string(), Box::new(sql.as_bytes())));
+    }
+    for path in &flags.file {
+        let file = File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
+        scripts.push((path.display().to_string(), Box::new(BufReader::new(file))));
+    }
+    if scripts.is_empty() {
+        if io::stdin().is_terminal() {
+            return repl::run(&mut engine, &mut output).await;
+        }
+        scripts.push(("the input".to_string(), Box::new(io::stdin().lock())));
+    }
+    for (name, script) in scripts {
+        script::run(&name, script, &mut engine, &mut output).await?;
+    }
+    Ok(())
+}

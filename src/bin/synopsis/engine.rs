@@ -1,0 +1,62 @@
+//! The session that the command line runs its statements in.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+
+pub fn session(memory_limit: Option<usize>) -> Result<SessionContext> {
+    let mut runtime = RuntimeEnvBuilder::new();
+    if let Some(bytes) = memory_limit {
+        runtime = runtime.with_memory_limit(bytes, 1.0);
+    }
+    let config = SessionConfig::new().with_information_schema(true);
+    let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
+    datafusion_synopsis::register(&ctx)?;
+    Ok(ctx)
+}
+
+pub struct Engine {
+    ctx: SessionContext,
+    /// Copying the session's state takes as long as a query on a cube, so queries share one copy.
+    state: SessionState,
+    task: Arc<TaskContext>,
+}
+
+impl Engine {
+    pub fn new(ctx: SessionContext) -> Self {
+        Self { state: ctx.state(), task: ctx.task_ctx(), ctx }
+    }
+
+    pub fn dialect(&self) -> Box<dyn Dialect> {
+        dialect_from_str(self.state.config_options().sql_parser.dialect)
+            .unwrap_or_else(|| Box::new(GenericDialect))
+    }
+
+    /// The statement in `tokens`, unless they are all comments and white space.
+    pub fn parse(&self, tokens: Vec<TokenWithSpan>) -> Result<Option<Statement>> {
+        let dialect = self.dialect();
+        let parser = DFParserBuilder::new(tokens)
+            .with_dialect(dialect.as_ref())
+            .with_recursion_limit(self.state.config_options().sql_parser.recursion_limit.get());
+        Ok(parser.build()?.parse_statements()?.pop_front())
+    }
+
+    pub async fn execute(&mut self, statement: Statement) -> Result<SendableRecordBatchStream> {
+        self.state.mark_start_execution();
+        let plan = self.state.statement_to_plan(statement).await?;
+        if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
+            let result = self.ctx.execute_logical_plan(plan).await?;
+            *self = Self::new(self.ctx.clone());
+            return result.execute_stream().await;
+        }
+        execute_stream(self.state.create_physical_plan(&plan).await?, Arc::clone(&self.task))
+    }
+}
