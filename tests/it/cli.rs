@@ -1,0 +1,89 @@
+//! The `synopsis` binary, run as a process.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+pub fn synopsis(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_synopsis"));
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// Whether the process succeeded, then its stdout and stderr.
+pub fn finish(child: Child) -> (bool, String, String) {
+    let output = child.wait_with_output().unwrap();
+    (
+        output.status.success(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn piped(arguments: &[&str], input: &str) -> (bool, String, String) {
+    let mut child = synopsis(arguments).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    finish(child)
+}
+
+#[test]
+fn each_format_prints_results_only() {
+    let sql = "CREATE TABLE t AS VALUES (1, 'a,b', [1]), (2, NULL, []); \
+               SELECT column1 AS n, column2 AS s, column3 AS l FROM t; SELECT 1 AS none WHERE false";
+    let (first, second) = (r#"{"n":1,"s":"a,b","l":[1]}"#, r#"{"n":2,"s":null,"l":[]}"#);
+    for (format, expected) in [
+        ("csv", "n,s,l\n1,\"a,b\",[1]\n2,,[]\nnone\n".to_string()),
+        ("json", format!("[{first},{second}]\n[]\n")),
+        ("ndjson", format!("{first}\n{second}\n")),
+    ] {
+        assert_eq!(piped(&["--format", format, "-c", sql], ""), (true, expected, String::new()));
+    }
+    let (_, table, timings) = piped(&["-c", sql], "");
+    assert!(table.contains("| 2 | NULL | []  |") && table.contains("| none |"), "{table}");
+    assert!(timings.contains("2 rows in "), "{timings}");
+}
+
+#[test]
+fn a_script_splits_at_real_semicolons_only() {
+    let script =
+        "\u{feff}-- a comment;\r\nSELECT 'a;\n;' AS \"b;\"; /* ;\n*/;; SELECT 2 AS c -- no semicolon";
+    assert_eq!(piped(&["--format", "ndjson"], script).1, "{\"b;\":\"a;\\n;\"}\n{\"c\":2}\n");
+}
+
+#[test]
+fn a_script_runs_up_to_its_first_error() {
+    for wrong in ["SELECT nothing;", "SELEKT 1;", "SELECT 'unfinished;"] {
+        let (success, stdout, stderr) =
+            piped(&["--format", "csv"], &format!("SELECT 1 AS a;\n\n{wrong}\nSELECT 2;\n"));
+        assert_eq!((success, stdout.as_str()), (false, "a\n1\n"));
+        assert!(stderr.starts_with("Error: ") && stderr.contains("at line 3 of the input"), "{stderr}");
+    }
+}
+
+#[test]
+fn files_are_tables() {
+    let folder = tempfile::tempdir().unwrap();
+    let sql = "COPY (SELECT value % 3 AS k FROM range(9)) TO 'x.parquet'; COPY (SELECT * FROM 'x.parquet') TO 'x.csv'; \
+               SELECT count(*) AS members FROM nmf_fit((SELECT * FROM 'x.csv'), [k], 1)";
+    let (success, stdout, stderr) =
+        finish(synopsis(&["--format", "csv", "-c", sql]).current_dir(&folder).spawn().unwrap());
+    assert!(success && stdout.ends_with("members\n3\n"), "{stdout}{stderr}");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let mut child = synopsis(&["--format", "csv", "-c", "SELECT * FROM range(1000000)"]).spawn().unwrap();
+    drop(child.stdout.take());
+    assert_eq!(finish(child), (true, String::new(), String::new()));
+}
+
+#[test]
+fn every_example_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("sql").read_dir().unwrap();
+    let start = |path: &Path| synopsis(&["-f", path.to_str().unwrap()]).current_dir(&folder).spawn().unwrap();
+    for example in examples.map(|file| file.unwrap().path()) {
+        let (success, stdout, stderr) = finish(start(&example));
+        assert!(success && !stdout.is_empty(), "{}: {stderr}", example.display());
+    }
+}

@@ -1,0 +1,9 @@
+//! All integration tests, in one binary: each binary that links DataFusion is slow to build.
+
+#[cfg(feature = "cli")]
+mod cli;
+mod common;
+mod fitting;
+mod plans;
+mod random_queries;
+mod slt;

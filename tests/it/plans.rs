@@ -1,0 +1,74 @@
+//! What the rule does to plans, and what it must leave alone.
+
+use datafusion::common::ScalarValue;
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+use crate::common::{run, session, texts};
+
+/// Two components with no shop or product in common.
+const SALES: &str = "CREATE TABLE sales AS SELECT value % 2 * 10 + value % 3 AS shop, \
+    value % 2 * 10 + value % 5 AS product, value % 7 AS day FROM range(2100)";
+const FIT: &str = "SELECT * FROM nmf_fit(sales, [shop, product, day], 2, name => 'c')";
+
+async fn explain(ctx: &SessionContext, sql: &str) -> String {
+    texts(&run(ctx, &format!("EXPLAIN {sql}")).await).concat().join("\n")
+}
+
+async fn fitted() -> SessionContext {
+    let ctx = session();
+    run(&ctx, SALES).await;
+    run(&ctx, FIT).await;
+    ctx
+}
+
+#[tokio::test]
+async fn explain_shows_the_components_that_a_slice_uses() {
+    let ctx = fitted().await;
+    let plan = explain(&ctx, "SELECT product, count(*) FROM c WHERE shop = 11 GROUP BY product").await;
+    let scan =
+        "CubeScan: cube=c, members=[shop: 1 of 6 in 1, product: 10 of 10 in 10], exact=false, components=1/2";
+    assert!(plan.contains(scan), "{plan}");
+    assert!(!plan.contains("Aggregate") && !plan.contains("Repartition"), "{plan}");
+}
+
+#[tokio::test]
+async fn members_that_a_query_does_not_tell_apart_are_pooled() {
+    let plan = explain(&fitted().await, "SELECT count(*) FROM c WHERE shop = 1 OR day > 2").await;
+    assert!(
+        plan.contains("members=[shop: 6 of 6 in 2, day: 7 of 7 in 2], exact=false, components=2/2"),
+        "{plan}"
+    );
+}
+
+#[tokio::test]
+async fn queries_on_the_table_plan_as_without_the_extension() {
+    let (ours, plain) =
+        (fitted().await, SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2)));
+    run(&plain, SALES).await;
+    for sql in [
+        "SELECT count(*) FROM sales",
+        "SELECT shop, count(*), avg(day) FROM sales WHERE product > 3 GROUP BY ROLLUP (shop)",
+        "SELECT DISTINCT shop, product FROM sales",
+    ] {
+        assert_eq!(explain(&ours, sql).await, explain(&plain, sql).await);
+    }
+}
+
+#[tokio::test]
+async fn parameters_can_be_bound_after_optimizing() {
+    let ctx = fitted().await;
+    let query = ctx.sql("SELECT count(*) FROM c WHERE shop = $1 AND product = 1").await.unwrap();
+    let plan =
+        query.into_optimized_plan().unwrap().with_param_values(vec![ScalarValue::from(2_i64)]).unwrap();
+    let answer = ctx.execute_logical_plan(plan).await.unwrap().collect().await.unwrap();
+    assert_eq!(texts(&answer), [["70"]]);
+}
+
+#[tokio::test]
+async fn registering_twice_keeps_cubes_and_settings() {
+    let ctx = fitted().await;
+    run(&ctx, "SET synopsis.max_cells = 77").await;
+    datafusion_synopsis::register(&ctx).unwrap();
+    assert_eq!(texts(&run(&ctx, "SHOW synopsis.max_cells").await)[0][1], "77");
+    assert_eq!(texts(&run(&ctx, "SELECT count(*) FROM c").await), [["2100"]]);
+}
