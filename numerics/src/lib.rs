@@ -3,6 +3,7 @@
 //! A cube's dimensions are numbered from 0, and so are each dimension's members. [`Cells`] holds
 //! observed or estimated cells, and every model answers a [`Request`] through [`Estimator`].
 
+mod calibration;
 mod cells;
 mod control;
 mod error;
@@ -14,6 +15,7 @@ mod request;
 mod selection;
 mod synopsis;
 
+pub use calibration::Intervals;
 pub use cells::{Cells, Measure};
 pub use control::Control;
 pub use error::{Error, Result};

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::calibration::{Calibration, Intervals};
 use crate::nmf::Nmf;
 use crate::{Axis, Cells, Control, Criterion, Error, Estimator, Fitted, Request, Result, Score};
 
@@ -62,6 +63,7 @@ pub struct Synopsis {
     /// Every one-way margin is among them.
     margins: Vec<Margin>,
     fit: Fitted<Model>,
+    calibration: Calibration,
 }
 
 impl Synopsis {
@@ -71,13 +73,21 @@ impl Synopsis {
             control.check()?;
             Ok(Margin { dimensions: vec![dimension], cells: cells.one_way(dimension) })
         };
-        Ok(Self {
+        let mut synopsis = Self {
             shape: cells.shape.clone(),
             facts: cells.total(),
             magnitudes: cells.measures.iter().map(|measure| measure.magnitude()).collect(),
             margins: (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?,
             fit,
-        })
+            calibration: Calibration::default(),
+        };
+        synopsis.calibration = Calibration::new(cells, &synopsis, control)?;
+        Ok(synopsis)
+    }
+
+    /// Error bars for an inexact answer that groups by some dimensions, and touches others only to filter.
+    pub fn intervals(&self, grouped: &[usize], filtered: &[usize]) -> Intervals {
+        self.calibration.intervals(grouped, filtered)
     }
 
     pub fn shape(&self) -> &[usize] {
