@@ -93,7 +93,9 @@ impl<'a> Em<'a> {
             let seed = self.options.seed.wrapping_mul(1 << 32 | 1).wrapping_add(index as u64);
             let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
             Climb::new(match smaller {
-                Some(smaller) if index.is_multiple_of(8) => tally::split(self.layout, smaller, components, rng),
+                Some(smaller) if index.is_multiple_of(8) => {
+                    tally::split(self.layout, smaller, components, rng)
+                }
                 _ => tally::random(self.layout, components, rng),
             })
         };

@@ -18,7 +18,12 @@ const NEGLIGIBLE: f64 = 1e-3;
 const RESIDUE: f64 = 1e-20;
 
 /// The finished model, and its log-likelihood per fact.
-pub(super) fn finish(cells: &Cells, layout: &Layout, mut model: Tally, control: &Control) -> Result<(Nmf, f64)> {
+pub(super) fn finish(
+    cells: &Cells,
+    layout: &Layout,
+    mut model: Tally,
+    control: &Control,
+) -> Result<(Nmf, f64)> {
     let total = cells.total();
     let lightest = lightest_cells(cells, layout);
     // Some component holds 1 / M of any cell, and so keeps all its members.
@@ -43,9 +48,11 @@ pub(super) fn finish(cells: &Cells, layout: &Layout, mut model: Tally, control: 
         let (base, base_unit) = counts.as_ref().map_or((&shares, total), |(counts, unit)| (counts, *unit));
         let (sums, unit) = share_out(&measure.sum)?;
         let mean = |sum: f64, count: f64| if count > 0.0 { sum / count * (unit / base_unit) } else { 0.0 };
-        let [sum_totals, base_totals] = [&sums, base].map(|tally| tally::totals(tally, &layout.dimensions[0]));
+        let [sum_totals, base_totals] =
+            [&sums, base].map(|tally| tally::totals(tally, &layout.dimensions[0]));
         let means: Vec<f64> = sum_totals.into_iter().zip(base_totals).map(|(s, c)| mean(s, c)).collect();
-        let offset = |at: (usize, usize)| if base[at] > 0.0 { mean(sums[at], base[at]) - means[at.1] } else { 0.0 };
+        let offset =
+            |at: (usize, usize)| if base[at] > 0.0 { mean(sums[at], base[at]) - means[at.1] } else { 0.0 };
         let offsets = Array2::from_shape_fn(sums.dim(), offset);
         let counts = counts.as_ref().map(|(counts, unit)| factors(layout, counts, *unit));
         Ok(Effects { counts, means, offsets: by_dimension(layout, &offsets).collect() })
@@ -73,7 +80,8 @@ fn lightest_cells(cells: &Cells, layout: &Layout) -> Vec<f64> {
 
 fn prune(model: &mut Tally, lightest: &[f64], share_per_fact: f64) {
     for (member, lightest) in lightest.iter().enumerate() {
-        let negligible = row_mut(model, member).iter_mut().filter(|share| **share < lightest * share_per_fact);
+        let negligible =
+            row_mut(model, member).iter_mut().filter(|share| **share < lightest * share_per_fact);
         negligible.for_each(|share| *share = 0.0);
     }
 }
@@ -87,7 +95,9 @@ fn factors(layout: &Layout, tally: &Tally, unit: f64) -> Factors {
     let weights = tally::totals(tally, &layout.dimensions[0]);
     let total: f64 = weights.iter().sum();
     let normalize = |(mut profile, members): (Array2<f64>, _)| {
-        Zip::from(&mut profile).and_broadcast(&tally::totals(tally, members)).for_each(|p, &t| *p = part(*p, t));
+        Zip::from(&mut profile)
+            .and_broadcast(&tally::totals(tally, members))
+            .for_each(|p, &t| *p = part(*p, t));
         profile
     };
     Factors {

@@ -189,7 +189,8 @@ impl<T: Real> Pass<'_, T> {
             probabilities.resize(batch.len(), T::of(0.0));
             for run in runs {
                 let cells = layout.cells_of(run..run + 1);
-                let (rows, tails, values) = (layout.head(run), &layout.tails[cells.clone()], &values[cells.clone()]);
+                let (rows, tails, values) =
+                    (layout.head(run), &layout.tails[cells.clone()], &values[cells.clone()]);
                 let probabilities = &mut probabilities[cells.start - batch.start..][..tails.len()];
                 if rows.len() > LONGEST_PRODUCT {
                     let log_scale = add_head::<T, S, V>(simd, factors, rows, &mut heads);

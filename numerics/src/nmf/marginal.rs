@@ -27,7 +27,11 @@ const FEW_ROWS: f64 = 65_536.0;
 enum Layer<'a> {
     Counts(&'a Factors),
     /// The sums of a measure whose counts are `factors`, in layer `counts`.
-    Sums { effects: &'a Effects, factors: &'a Factors, counts: usize },
+    Sums {
+        effects: &'a Effects,
+        factors: &'a Factors,
+        counts: usize,
+    },
 }
 
 impl Layer<'_> {
@@ -46,7 +50,9 @@ fn pool(layers: &[Layer], components: usize, axis: &Axis) -> Array2<f64> {
         #[inline(always)]
         || {
             for (member, class) in axis.kept() {
-                for (layer, sums) in layers.iter().zip(row_mut(&mut pooled, class).chunks_exact_mut(components)) {
+                for (layer, sums) in
+                    layers.iter().zip(row_mut(&mut pooled, class).chunks_exact_mut(components))
+                {
                     let (Layer::Counts(factors) | Layer::Sums { factors, .. }) = layer;
                     let profile = row(&factors.profiles[axis.dimension], member);
                     if let Layer::Sums { effects, .. } = layer {
@@ -85,7 +91,11 @@ pub(super) fn estimate(model: &Nmf, request: &Request) -> Cells {
         let counts = if effects.counts.is_some() { layers.len() } else { 0 };
         layers.extend(effects.counts.as_ref().map(Layer::Counts));
         measure_layers.push((counts, layers.len()));
-        layers.push(Layer::Sums { effects, factors: effects.counts.as_ref().unwrap_or(&model.facts), counts });
+        layers.push(Layer::Sums {
+            effects,
+            factors: effects.counts.as_ref().unwrap_or(&model.facts),
+            counts,
+        });
     }
 
     // Two axes of one class, which change nothing, stand in for those that a small request lacks.
@@ -96,7 +106,8 @@ pub(super) fn estimate(model: &Nmf, request: &Request) -> Cells {
     axes.extend(by_size.map(|(column, axis)| (Some(column), pool(&layers, components, axis))));
 
     let walk = Walk { layers: &layers, components, axes: &axes, floor: request.floor.max(f64::MIN_POSITIVE) };
-    let mut rows = Rows { codes: vec![Vec::new(); request.axes.len()], layers: vec![Vec::new(); layers.len()] };
+    let mut rows =
+        Rows { codes: vec![Vec::new(); request.axes.len()], layers: vec![Vec::new(); layers.len()] };
     let weights = layers.iter().flat_map(|layer| (0..components).map(|m| layer.weight(m))).collect();
     walk.descend(Node { components: (0..components).collect(), weights }, &mut rows);
 
@@ -172,7 +183,10 @@ impl Walk<'_> {
         let alive = weights[..node.components.len()].iter().map(|&facts| facts > 0.0).collect_vec();
         let mut keep = alive.iter().cycle();
         weights.retain(|_| keep.next() == Some(&true));
-        Node { components: izip!(&node.components, alive).filter_map(|(&m, alive)| alive.then_some(m)).collect(), weights }
+        Node {
+            components: izip!(&node.components, alive).filter_map(|(&m, alive)| alive.then_some(m)).collect(),
+            weights,
+        }
     }
 
     /// Appends the node's weights times one class's factors.
@@ -197,7 +211,9 @@ impl Walk<'_> {
     fn multiply_last_axes(&self, node: &Node, rows: &mut Rows) {
         let [.., (left_column, left_factors), (right_column, right_factors)] = self.axes else { return };
         let classes = |factors: &Array2<f64>| {
-            (0..factors.nrows() as u32).filter(|&c| self.has_facts(node, row(factors, c as usize))).collect_vec()
+            (0..factors.nrows() as u32)
+                .filter(|&c| self.has_facts(node, row(factors, c as usize)))
+                .collect_vec()
         };
         let (left_classes, right_classes) = (classes(left_factors), classes(right_factors));
         if left_classes.is_empty() || right_classes.is_empty() {
@@ -223,7 +239,14 @@ impl Walk<'_> {
             for (index, layer) in self.layers.iter().enumerate() {
                 let mut multiply = |accumulate, l: usize, r: usize| {
                     let tile = MatMut::from_row_major_slice_mut(&mut tile, left.nrows(), right.ncols());
-                    matmul(tile, accumulate, left.subcols(l * count, count), right.subrows(r * count, count), 1.0, Par::Seq);
+                    matmul(
+                        tile,
+                        accumulate,
+                        left.subcols(l * count, count),
+                        right.subrows(r * count, count),
+                        1.0,
+                        Par::Seq,
+                    );
                 };
                 if let Layer::Sums { counts, .. } = *layer {
                     multiply(Accum::Replace, index, counts);

@@ -58,7 +58,8 @@ impl Nmf {
 
     /// How many components have facts among the members that the request keeps.
     pub fn components_used(&self, request: &Request) -> usize {
-        let reaches = |axis: &Axis, m| axis.kept().any(|(member, _)| self.profile(axis.dimension)[[member, m]] > 0.0);
+        let reaches =
+            |axis: &Axis, m| axis.kept().any(|(member, _)| self.profile(axis.dimension)[[member, m]] > 0.0);
         let used = |&m: &usize| self.weights()[m] > 0.0 && request.axes.iter().all(|axis| reaches(axis, m));
         (0..self.components()).filter(used).count()
     }

@@ -50,7 +50,9 @@ impl Options {
     /// Refuses options that make no sense for any cube. [`fit`](super::fit) does so too.
     pub fn validate(&self) -> Result<()> {
         let problem = match *self {
-            Self { components: Components::Fixed(0), .. } => "the number of components must be at least 1".into(),
+            Self { components: Components::Fixed(0), .. } => {
+                "the number of components must be at least 1".into()
+            }
             Self { components: Components::WithinG2(g2), .. } if !(g2.is_finite() && g2 >= 0.0) => {
                 format!("max_g2 must be a finite number of at least 0, not {g2}")
             }

@@ -65,7 +65,8 @@ impl<'a> Search<'a> {
             let chosen = components == model.components();
             Candidate { model: describe(components), score: if chosen { score } else { tried }, chosen }
         };
-        let mut search: Vec<_> = self.trials.iter().map(|trial| candidate(trial.components(), trial.score)).collect();
+        let mut search: Vec<_> =
+            self.trials.iter().map(|trial| candidate(trial.components(), trial.score)).collect();
         if search.is_empty() {
             search.push(candidate(model.components(), score));
         }
@@ -90,8 +91,10 @@ impl<'a> Search<'a> {
             let best = self.best();
             let next = if single_step { components + 1 } else { 2 * components }.min(most);
             // Not even a perfect fit of more components would be better.
-            let hopeless = self.cost(self.score(components + 1, self.saturated)) >= self.cost(self.trials[best].score);
-            let worse = matches!(self.em.options.components, Components::Best(_)) && best + patience < self.trials.len();
+            let hopeless =
+                self.cost(self.score(components + 1, self.saturated)) >= self.cost(self.trials[best].score);
+            let worse = matches!(self.em.options.components, Components::Best(_))
+                && best + patience < self.trials.len();
             if components == most || hopeless || worse {
                 break;
             }

@@ -51,7 +51,12 @@ pub(super) fn random(layout: &Layout, components: usize, rng: &mut Xoshiro256Plu
 }
 
 /// A model of more components, made by splitting the heaviest ones at random.
-pub(super) fn split(layout: &Layout, tally: &Tally, components: usize, rng: &mut Xoshiro256PlusPlus) -> Tally {
+pub(super) fn split(
+    layout: &Layout,
+    tally: &Tally,
+    components: usize,
+    rng: &mut Xoshiro256PlusPlus,
+) -> Tally {
     let parents = by_weight(layout, tally).into_iter().cycle().take(components).collect_vec();
     let mut split = columns(tally, &parents);
     for (member, margin) in layout.margins.iter().enumerate() {
