@@ -12,4 +12,13 @@ pub enum Error {
     Cancelled,
 }
 
+impl Error {
+    /// Two passes over one table saw different rows.
+    pub fn changed_rows() -> Self {
+        Self::Invalid(
+            "the table gave different rows when it was read again; store it with CREATE TABLE first".into(),
+        )
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -14,6 +14,12 @@ mod ranks;
 mod request;
 mod selection;
 mod synopsis;
+pub mod glm;
+mod lanes;
+mod ranks;
+mod request;
+mod selection;
+pub mod squash;
 
 pub use calibration::Intervals;
 pub use cells::{Cells, Measure};

@@ -1,0 +1,256 @@
+//! The first pass: each stratum's size and ranges, and a sample of its rows.
+//!
+//! Each row draws a priority, uniform over its weight, and a stratum keeps the rows below its threshold.
+//! Thresholds only fall, so two surveys merge exactly. They are set so that the table's lowest
+//! priorities are always kept, and so that a rare stratum still has rows enough to be cut into regions.
+
+use std::hash::{BuildHasher, Hash};
+
+use itertools::Itertools;
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
+
+use super::options::{DEFAULT_MAX_POINTS, Options};
+use super::rows::{Batch, Range, Rows};
+
+/// The sample holds about this many values, within the bounds on its rows below.
+const SAMPLE_VALUES: usize = 1 << 20;
+const SAMPLE_ROWS: (usize, usize) = (1 << 14, 1 << 17);
+
+/// What names a stratum. Strata are sorted by it.
+pub type Key = Vec<u8>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Stratum {
+    pub key: Key,
+    pub rows: u64,
+    pub weight: f64,
+    pub ranges: Vec<Range>,
+    pub sample: Rows,
+    pub priorities: Vec<f64>,
+    pub threshold: f64,
+    /// The weight of each distinct row, by its bits, while the table has few enough.
+    distinct: FxHashMap<Vec<u64>, f64>,
+}
+
+impl Stratum {
+    pub fn varying_columns(&self) -> usize {
+        self.ranges.iter().filter(|range| range.varies()).count()
+    }
+
+    fn lower_threshold(&mut self, threshold: f64) {
+        self.threshold = self.threshold.min(threshold);
+        let threshold = self.threshold;
+        self.sample.keep(self.priorities.iter().positions(|&p| p < threshold).map(|row| (row, 1.0)));
+        self.priorities.retain(|&priority| priority < threshold);
+    }
+
+    /// The sample, with weights that make it stand for the stratum.
+    pub fn weighted_sample(&self) -> Rows {
+        let mut sample = self.sample.clone();
+        sample.weights.iter_mut().for_each(|weight| *weight = weight.max(self.threshold.recip()));
+        sample.scale_to(self.weight);
+        sample
+    }
+
+    pub fn distinct_rows(&self) -> Rows {
+        let mut rows = Rows::new(self.sample.width());
+        for (bits, &weight) in self.distinct.iter().sorted_by_key(|(bits, _)| *bits) {
+            rows.push(bits.iter().map(|&bits| f64::from_bits(bits)), weight);
+        }
+        rows
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Survey {
+    pub(super) columns: usize,
+    pub(super) width: usize,
+    seed: u64,
+    sample_size: usize,
+    max_distinct: usize,
+    /// The number of distinct rows, until it passes `max_distinct`.
+    pub(super) distinct: Option<usize>,
+    pub(super) strata: Vec<Stratum>,
+    /// The threshold of the table as a whole.
+    threshold: f64,
+    /// Rows added to the samples since they were last thinned.
+    added: usize,
+}
+
+impl Survey {
+    /// An empty survey of rows with `columns` continuous columns, then `passengers` more.
+    pub fn new(options: &Options, columns: usize, passengers: usize) -> Self {
+        let width = columns + passengers;
+        let points = options.points.unwrap_or(DEFAULT_MAX_POINTS);
+        let usual = (SAMPLE_VALUES / width.max(1)).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
+        Self {
+            columns,
+            width,
+            seed: options.seed,
+            sample_size: points + if options.needs_sample() { usual } else { 1 },
+            max_distinct: points,
+            distinct: Some(0),
+            strata: Vec::new(),
+            threshold: f64::INFINITY,
+            added: 0,
+        }
+    }
+
+    /// Adds rows, each in the stratum `keys[strata[row]]`. Between calls, `keys` may only grow.
+    pub fn add(&mut self, batch: &Batch, strata: &[usize], keys: &[Key]) {
+        for key in &keys[self.strata.len()..] {
+            self.strata.push(Stratum {
+                key: key.clone(),
+                rows: 0,
+                weight: 0.0,
+                ranges: vec![Range::EMPTY; self.columns],
+                sample: Rows::new(self.width),
+                priorities: Vec::new(),
+                threshold: f64::INFINITY,
+                distinct: FxHashMap::default(),
+            });
+        }
+        let mut rng = self.next_generator(batch, strata);
+        for (row, (&stratum, &weight)) in strata.iter().zip(batch.weights).enumerate() {
+            let stratum = &mut self.strata[stratum];
+            stratum.rows += 1;
+            stratum.weight += weight;
+            stratum
+                .ranges
+                .iter_mut()
+                .zip(&batch.columns)
+                .for_each(|(range, column)| range.include(column[row]));
+            let draw = 1.0 - rng.random::<f64>();
+            if draw < stratum.threshold * weight {
+                stratum.sample.push_from(batch, row);
+                stratum.priorities.push(draw / weight);
+                self.added += 1;
+            }
+        }
+        let mut bits = Vec::new();
+        for (row, &stratum) in strata.iter().enumerate() {
+            if self.distinct.is_none() {
+                break;
+            }
+            bits.clear();
+            bits.extend(batch.columns.iter().map(|column| column[row].to_bits()));
+            self.count_distinct(stratum, &bits, batch.weights[row]);
+        }
+        if self.added > self.sample_size.max(self.strata.len()) {
+            self.thin();
+        }
+    }
+
+    /// Partitions start from one seed. Stirring in their rows makes their draws independent.
+    fn next_generator(&mut self, batch: &Batch, strata: &[usize]) -> Xoshiro256PlusPlus {
+        let head = ..strata.len().min(64);
+        let values = batch.columns.iter().flat_map(|column| &column[head]).map(|value| value.to_bits());
+        let mut rng =
+            Xoshiro256PlusPlus::seed_from_u64(digest((self.seed, values.collect_vec(), &strata[head])));
+        self.seed = rng.random();
+        rng
+    }
+
+    fn count_distinct(&mut self, stratum: usize, bits: &[u64], weight: f64) {
+        let Some(count) = self.distinct else { return };
+        if let Some(total) = self.strata[stratum].distinct.get_mut(bits) {
+            *total += weight;
+        } else if count < self.max_distinct {
+            self.strata[stratum].distinct.insert(bits.to_vec(), weight);
+            self.distinct = Some(count + 1);
+        } else {
+            self.forget_distinct();
+        }
+    }
+
+    fn forget_distinct(&mut self) {
+        self.distinct = None;
+        self.strata.iter_mut().for_each(|stratum| stratum.distinct = FxHashMap::default());
+    }
+
+    /// Lowers the thresholds as far as the sample's size allows.
+    pub fn thin(&mut self) {
+        let mut all = self.strata.iter().flat_map(|stratum| &stratum.priorities).copied().collect_vec();
+        self.threshold = self.threshold.min(nth_lowest(&mut all, self.sample_size));
+        let reserved = (self.sample_size / 2 / self.strata.len().max(1)).max(1);
+        for stratum in &mut self.strata {
+            let mut threshold = self.threshold;
+            if stratum.priorities.iter().filter(|&&priority| priority < threshold).count() < reserved {
+                threshold = nth_lowest(&mut stratum.priorities.clone(), reserved);
+            }
+            stratum.lower_threshold(threshold);
+        }
+        self.added = 0;
+    }
+
+    /// Afterwards the strata are in the order of their keys, and no more rows may be added.
+    pub fn merge(&mut self, other: Self) {
+        self.threshold = self.threshold.min(other.threshold);
+        self.strata.extend(other.strata);
+        self.strata.retain(|stratum| stratum.rows > 0);
+        self.strata.sort_by(|a, b| a.key.cmp(&b.key));
+        self.strata.dedup_by(|later, kept| {
+            if later.key == kept.key {
+                kept.rows += later.rows;
+                kept.weight += later.weight;
+                Range::merge_all(&mut kept.ranges, &later.ranges);
+                kept.sample.append(&later.sample);
+                kept.priorities.append(&mut later.priorities);
+                kept.threshold = kept.threshold.min(later.threshold);
+                later
+                    .distinct
+                    .drain()
+                    .for_each(|(bits, weight)| *kept.distinct.entry(bits).or_default() += weight);
+            }
+            later.key == kept.key
+        });
+        let distinct = self.strata.iter().map(|stratum| stratum.distinct.len()).sum();
+        match (self.distinct, other.distinct) {
+            (Some(_), Some(_)) if distinct <= self.max_distinct => self.distinct = Some(distinct),
+            _ => self.forget_distinct(),
+        }
+        self.thin();
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &Key> {
+        self.strata.iter().map(|stratum| &stratum.key)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.strata.iter().map(|stratum| stratum.rows).sum()
+    }
+
+    /// The bytes held, roughly.
+    pub fn bytes(&self) -> usize {
+        let rows =
+            self.strata.iter().map(|stratum| 2 * stratum.sample.len() + 2 * stratum.distinct.len() + 4);
+        rows.sum::<usize>() * (self.width + 4) * size_of::<f64>()
+    }
+
+    /// A simple random sample of at most `count` rows of the whole table, by stratum.
+    pub fn random_sample(&self, count: usize) -> Vec<Rows> {
+        let mut all = self.strata.iter().flat_map(|stratum| &stratum.priorities).copied().collect_vec();
+        let threshold = nth_lowest(&mut all, count).min(self.threshold);
+        let mut samples = self.strata.iter().map(|stratum| stratum.sample.clone()).collect_vec();
+        for (sample, stratum) in samples.iter_mut().zip(&self.strata) {
+            sample.keep(stratum.priorities.iter().positions(|&p| p < threshold).map(|row| (row, 1.0)));
+            sample.weights.iter_mut().for_each(|weight| *weight = weight.max(threshold.recip()));
+        }
+        let total: f64 = self.strata.iter().map(|stratum| stratum.weight).sum();
+        let factor = total / samples.iter().map(Rows::total_weight).sum::<f64>();
+        samples.iter_mut().flat_map(|sample| &mut sample.weights).for_each(|weight| *weight *= factor);
+        samples
+    }
+}
+
+/// The value that has `rank` others below it, or infinity if there are too few.
+fn nth_lowest(values: &mut [f64], rank: usize) -> f64 {
+    if rank < values.len() { *values.select_nth_unstable_by(rank, f64::total_cmp).1 } else { f64::INFINITY }
+}
+
+fn digest(value: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(value)
+}

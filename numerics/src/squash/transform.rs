@@ -1,0 +1,85 @@
+//! Increasing maps that a column goes through before its moments are taken.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::rows::Range;
+
+/// The most knots of a rank map. Ranks between them are interpolated.
+const KNOTS: usize = 1024;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Transform {
+    #[default]
+    None,
+    /// sign(x) ln(1 + |x|).
+    Log,
+    /// The share of the table that lies below a value, ties counting half.
+    Rank,
+}
+
+/// A [`Transform`] of one column.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Map {
+    Identity,
+    Log,
+    Rank { values: Vec<f64>, ranks: Vec<f64> },
+}
+
+impl Map {
+    /// `sample` holds weighted values of a column whose whole range is `range`.
+    pub fn new(transform: Transform, sample: impl Iterator<Item = (f64, f64)>, range: Range) -> Self {
+        match transform {
+            Transform::Log => Self::Log,
+            Transform::Rank if range.varies() => Self::rank(sample, range),
+            _ => Self::Identity,
+        }
+    }
+
+    fn rank(sample: impl Iterator<Item = (f64, f64)>, range: Range) -> Self {
+        let mut sample = sample.filter(|(value, _)| !value.is_nan()).collect_vec();
+        sample.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let total: f64 = sample.iter().map(|(_, weight)| weight).sum();
+        let step = 1.0 / KNOTS as f64;
+        let (mut values, mut ranks) = (vec![range.low], vec![0.0]);
+        let (mut below, mut highest) = (0.0, 1.0);
+        for ties in sample.chunk_by(|a, b| a.0 == b.0) {
+            let share = ties.iter().map(|(_, weight)| weight).sum::<f64>() / total;
+            let (value, rank) = (ties[0].0, below + share / 2.0);
+            below += share;
+            if value == range.low {
+                ranks[0] = rank;
+            } else if value == range.high {
+                highest = rank;
+            } else if rank - ranks[ranks.len() - 1] >= step && rank <= 1.0 - step {
+                values.push(value);
+                ranks.push(rank);
+            }
+        }
+        values.push(range.high);
+        ranks.push(highest);
+        Self::Rank { values, ranks }
+    }
+
+    pub fn apply(&self, value: f64) -> f64 {
+        match self {
+            Self::Identity => value,
+            Self::Log => value.abs().ln_1p().copysign(value),
+            Self::Rank { values, ranks } => interpolate(values, ranks, value),
+        }
+    }
+
+    pub fn invert(&self, image: f64) -> f64 {
+        match self {
+            Self::Identity => image,
+            Self::Log => image.abs().exp_m1().copysign(image),
+            Self::Rank { values, ranks } => interpolate(ranks, values, image),
+        }
+    }
+}
+
+fn interpolate(from: &[f64], to: &[f64], at: f64) -> f64 {
+    let right = from.partition_point(|&knot| knot <= at).clamp(1, from.len() - 1);
+    let share = (at - from[right - 1]) / (from[right] - from[right - 1]);
+    to[right - 1] + share * (to[right] - to[right - 1])
+}
