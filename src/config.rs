@@ -67,6 +67,14 @@ settings! {
     max_cells: usize = 100_000_000, COUNT;
     /// The most parameters of an NMF model: components times the members of all dimensions.
     max_parameters: usize = 100_000_000, COUNT;
+    /// The most moments that squash matches in a region.
+    max_moments: usize = 1000, COUNT;
+    /// The most strata of a table that is squashed.
+    max_strata: usize = 100_000, COUNT;
+    /// The most points that squash may be asked for, or that its strata may need.
+    max_points: usize = 1_000_000, COUNT;
+    /// The most terms of a regression, each value of a text predictor counting as one.
+    max_terms: usize = 1000, COUNT;
 }
 
 impl ConfigExtension for Settings {

@@ -21,12 +21,14 @@
 
 mod config;
 mod cube;
+mod fold;
 mod functions;
 mod leaf;
 mod members;
 mod numbers;
 mod rewrite;
 mod session;
+mod squash;
 mod suggest;
 
 use std::sync::Arc;

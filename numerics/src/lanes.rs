@@ -6,6 +6,11 @@ use pulp::Simd;
 /// The `f64`s in the widest vector register.
 pub(crate) const LANES: usize = 8;
 
+/// `sums += more`, where speed does not matter.
+pub(crate) fn add_all(sums: &mut [f64], more: &[f64]) {
+    sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
 /// `target += factor * source`, over the length of `target`.
 #[inline(always)]
 pub(crate) fn add_scaled<S: Simd>(simd: S, target: &mut [f64], factor: f64, source: &[f64]) {

@@ -85,6 +85,11 @@ impl<'a> Arguments<'a> {
         self.unread.iter().any(|(given, _)| *given == name)
     }
 
+    /// The unread arguments by name, as SQL.
+    pub fn as_written(&self) -> Vec<(&'static str, String)> {
+        self.unread.iter().map(|(name, value)| (*name, value.to_string())).collect()
+    }
+
     /// The argument as it was written.
     pub fn take(&mut self, name: &str) -> Option<&'a ast::Expr> {
         let position = self.unread.iter().position(|(given, _)| *given == name)?;

@@ -13,8 +13,11 @@ mod cube_save;
 mod cube_search;
 mod cubes;
 mod fit;
+mod glm_fit;
 mod nmf_fit;
 mod report;
+mod squash;
+mod squash_report;
 mod tables;
 
 use std::sync::Arc;
@@ -38,7 +41,10 @@ const FUNCTIONS: &[Function] = &[
     cube_save::FUNCTION,
     cube_search::FUNCTION,
     cubes::FUNCTION,
+    glm_fit::FUNCTION,
     nmf_fit::FUNCTION,
+    squash::FUNCTION,
+    squash_report::FUNCTION,
 ];
 
 struct Function {

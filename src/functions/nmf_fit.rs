@@ -37,7 +37,9 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
         (None, None, Some(g2)) => Components::WithinG2(g2),
         (None, criterion, None) => Components::Best(criterion.unwrap_or(Criterion::Aic)),
         _ => {
-            return Err(arguments.error("M, criterion and max_g2 each set the number of components. Give one"));
+            return Err(
+                arguments.error("M, criterion and max_g2 each set the number of components. Give one")
+            );
         }
     };
     let options = Options {

@@ -7,3 +7,4 @@ mod fitting;
 mod plans;
 mod random_queries;
 mod slt;
+mod squash;

@@ -5,7 +5,7 @@ use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Observations};
-use crate::lanes::{add_scaled, dot};
+use crate::lanes::{add_all, add_scaled, dot};
 
 /// Rows taken at a time, so that their columns stay in the cache.
 const CHUNK: usize = 512;
@@ -56,8 +56,8 @@ impl Sums {
         self.rows += other.rows;
         self.response_total += other.response_total;
         self.loss += other.loss;
-        izip!(&mut self.score, &other.score).for_each(|(sum, more)| *sum += more);
-        izip!(&mut self.information, &other.information).for_each(|(sum, more)| *sum += more);
+        add_all(&mut self.score, &other.score);
+        add_all(&mut self.information, &other.information);
     }
 
     pub fn bytes(&self) -> usize {

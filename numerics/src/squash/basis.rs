@@ -4,8 +4,10 @@
 //! column's coordinate, or for [`Basis::Fourier`] a sine or cosine of it. The span of each basis is
 //! the same wherever the coordinates are centred, so a region may use its own centre and scale.
 
-use pulp::Simd;
+use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
+
+use crate::lanes::LANES;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Basis {
@@ -138,28 +140,48 @@ impl Functions {
     /// Sums of weight times function over blocks of rows, as a matrix with a row per function.
     /// Row `i` belongs to block `i % blocks`, so each vector lane sums a block of its own.
     ///
-    /// `blocks` is a multiple of the lane count, and divides the length of `weights` and `variables`.
+    /// `blocks` is a multiple of the lane count.
+    pub fn block_sums(&self, mut variables: Vec<Vec<f64>>, weights: &[f64], blocks: usize) -> Vec<f64> {
+        let length = weights.len().next_multiple_of(blocks);
+        let mut padded = Vec::with_capacity(length);
+        padded.extend_from_slice(weights);
+        variables.iter_mut().chain([&mut padded]).for_each(|values| values.resize(length, 0.0));
+        Arch::new().dispatch(BlockSums { functions: self, variables, weights: padded, blocks })
+    }
+
+    /// The weighted sum of each function.
+    pub fn sums(&self, variables: Vec<Vec<f64>>, weights: &[f64]) -> Vec<f64> {
+        let sums = self.block_sums(variables, weights, LANES);
+        sums.chunks_exact(LANES).map(|blocks| blocks.iter().sum()).collect()
+    }
+}
+
+struct BlockSums<'a> {
+    functions: &'a Functions,
+    variables: Vec<Vec<f64>>,
+    weights: Vec<f64>,
+    blocks: usize,
+}
+
+impl WithSimd for BlockSums<'_> {
+    type Output = Vec<f64>;
+
     #[inline(always)]
-    pub fn block_sums<S: Simd>(
-        &self,
-        simd: S,
-        variables: &[Vec<f64>],
-        weights: &[f64],
-        blocks: usize,
-    ) -> Vec<f64> {
-        let mut sums = vec![0.0; self.len() * blocks];
-        let mut parents = vec![0.0; self.parents * blocks];
+    fn with_simd<S: Simd>(self, simd: S) -> Vec<f64> {
+        let Self { functions, variables, weights, blocks } = self;
+        let mut sums = vec![0.0; functions.len() * blocks];
+        let mut parents = vec![0.0; functions.parents * blocks];
         let sum_vectors = S::as_mut_simd_f64s(&mut sums).0;
         let parents = S::as_mut_simd_f64s(&mut parents).0;
-        let width = parents.len() / self.parents;
-        for (layer, weights) in S::as_simd_f64s(weights).0.chunks_exact(width).enumerate() {
+        let width = parents.len() / functions.parents;
+        for (layer, weights) in S::as_simd_f64s(&weights).0.chunks_exact(width).enumerate() {
             for ((sum, constant), &weight) in sum_vectors.iter_mut().zip(parents.iter_mut()).zip(weights) {
                 (*constant, *sum) = (weight, simd.add_f64s(*sum, weight));
             }
-            for (number, product) in (1..).zip(&self.products) {
+            for (number, product) in (1..).zip(&functions.products) {
                 let variable = &S::as_simd_f64s(&variables[product.variable]).0[layer * width..][..width];
                 let sums = &mut sum_vectors[product.function * width..][..width];
-                let (earlier, later) = parents.split_at_mut(number.min(self.parents) * width);
+                let (earlier, later) = parents.split_at_mut(number.min(functions.parents) * width);
                 let factors = earlier[product.parent * width..][..width].iter().zip(variable);
                 if later.is_empty() {
                     for (sum, (&a, &b)) in sums.iter_mut().zip(factors) {

@@ -68,10 +68,10 @@ impl<'a> Chart<'a> {
         Arch::new().dispatch(NewChart { space, rows })
     }
 
-    /// The variables at some coordinates, padded with zeros to `length`.
+    /// The variables at some coordinates.
     ///
     /// Fourier's are sin(θ) and 1 − cos(θ), scaled so that they tend to x and x²/2 in a small region.
-    pub fn variables(&self, coordinates: Vec<Vec<f64>>, length: usize) -> Vec<Vec<f64>> {
+    pub fn variables(&self, coordinates: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
         let mut variables = Vec::with_capacity(self.axes.len());
         for (axis, coordinates) in self.axes.iter().zip(coordinates) {
             if self.basis == Basis::Fourier {
@@ -83,7 +83,6 @@ impl<'a> Chart<'a> {
                 variables.push(coordinates);
             }
         }
-        variables.iter_mut().for_each(|variable| variable.resize(length, 0.0));
         variables
     }
 
@@ -101,43 +100,16 @@ impl<'a> Chart<'a> {
         (axis, slopes)
     }
 
-    /// See [`Functions::block_sums`].
-    pub fn block_sums(&self, coordinates: Vec<Vec<f64>>, weights: &[f64], blocks: usize) -> Vec<f64> {
-        let length = weights.len().next_multiple_of(blocks);
-        let variables = self.variables(coordinates, length);
-        let mut padded = Vec::with_capacity(length);
-        padded.extend_from_slice(weights);
-        padded.resize(length, 0.0);
-        Arch::new().dispatch(BlockSums { functions: &self.functions, variables, weights: padded, blocks })
-    }
-
     /// The weighted sum of each function.
     pub fn sums(&self, coordinates: Vec<Vec<f64>>, weights: &[f64]) -> Vec<f64> {
-        let sums = self.block_sums(coordinates, weights, LANES);
-        sums.chunks_exact(LANES).map(|blocks| blocks.iter().sum()).collect()
+        self.functions.sums(self.variables(coordinates), weights)
     }
 
     /// For each function, its value at each of `points` points.
     pub fn values(&self, coordinates: Vec<Vec<f64>>, points: usize) -> Vec<Vec<f64>> {
         let blocks = points.next_multiple_of(LANES);
-        let values = self.block_sums(coordinates, &vec![1.0; points], blocks);
+        let values = self.functions.block_sums(self.variables(coordinates), &vec![1.0; points], blocks);
         values.chunks_exact(blocks).map(|values| values[..points].to_vec()).collect()
-    }
-}
-
-struct BlockSums<'a> {
-    functions: &'a Functions,
-    variables: Vec<Vec<f64>>,
-    weights: Vec<f64>,
-    blocks: usize,
-}
-
-impl WithSimd for BlockSums<'_> {
-    type Output = Vec<f64>;
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> Vec<f64> {
-        self.functions.block_sums(simd, &self.variables, &self.weights, self.blocks)
     }
 }
 
@@ -159,7 +131,7 @@ impl<'a> WithSimd for NewChart<'a, '_> {
             if rows.is_empty() || rows.row(0)[column].is_nan() {
                 continue;
             }
-            // With room for the padding of `Chart::block_sums`.
+            // With room for the padding of `Functions::block_sums`.
             let mut values = Vec::with_capacity(2 * rows.len());
             values.extend(rows.column(column));
             let (low, high) = extremes(simd, &values);

@@ -3,8 +3,8 @@
 use super::basis::Basis;
 use super::regions::Regions;
 use super::transform::Transform;
+use crate::DEFAULT_SEED;
 use crate::glm::Family;
-use crate::{DEFAULT_SEED, Error, Result};
 
 /// Without `points`, a hundredth of the rows are returned, up to this many.
 pub(super) const DEFAULT_MAX_POINTS: usize = 10_000;
@@ -70,33 +70,19 @@ impl Options {
         }
     }
 
-    /// Refuses an order that `columns` continuous columns do not allow, naming one that they do.
-    pub fn check_order(&self, columns: usize, max_moments: usize) -> Result<()> {
+    /// The highest order that `columns` continuous columns allow.
+    pub fn highest_order(&self, columns: usize, max_moments: usize) -> usize {
         if !self.method.matches_sums() {
-            return Ok(());
+            return usize::MAX;
         }
         let highest = if self.basis == Basis::Lags { columns.saturating_sub(1) } else { MAX_DEGREE };
-        let affordable = |order| self.basis.size(columns, order) <= max_moments;
-        let remedy = match (1..=highest.min(self.order)).rev().find(|&order| affordable(order)) {
-            Some(order) if order == self.order => return Ok(()),
-            Some(order) => format!("use order {order}"),
-            None if highest == 0 => "list at least two columns".to_string(),
-            None => "list fewer columns".to_string(),
-        };
-        Err(if self.order > highest {
-            let subject = if self.basis == Basis::Lags { "lag between these columns" } else { "order" };
-            Error::Invalid(format!("the highest {subject} is {highest}, not {}; {remedy}", self.order))
-        } else {
-            let size = self.basis.size(columns, self.order);
-            Error::TooLarge(format!(
-                "{columns} columns have {size} moments up to order {}, and the limit is {max_moments}; {remedy}",
-                self.order
-            ))
-        })
+        (1..=highest).take_while(|&order| self.basis.size(columns, order) <= max_moments).count()
     }
 
+    /// Whether the survey must sample more rows than the points.
     pub(super) fn needs_sample(&self) -> bool {
-        self.regions != Regions::None || self.transform == Transform::Rank
+        let draws = self.method.samples() && self.method != Method::Random;
+        draws || self.regions != Regions::None || self.transform == Transform::Rank
     }
 
     /// The order whose sums the second pass keeps.

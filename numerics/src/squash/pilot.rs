@@ -85,12 +85,9 @@ impl Pilot {
     }
 
     fn standardized(&self, columns: &[&[f64]]) -> impl Iterator<Item = impl Iterator<Item = f64>> {
-        self.predictors.iter().map(|&(column, Standard { mean, deviation })| {
-            let factor = deviation.recip();
-            columns[column]
-                .iter()
-                .map(move |value| if value.is_nan() { 0.0 } else { (value - mean) * factor })
-        })
+        self.predictors
+            .iter()
+            .map(|&(column, standard)| columns[column].iter().map(move |&v| standard.score(v)))
     }
 
     fn linear(&self, columns: &[&[f64]], rows: usize) -> Vec<f64> {

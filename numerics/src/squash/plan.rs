@@ -23,6 +23,8 @@ const FEW_STRATA: usize = 16;
 
 /// The most strata columns whose boundaries guide the cuts.
 const MAX_BOUNDARIES: usize = 4;
+/// With more continuous columns, finding a boundary would cost more than the passes.
+const MAX_BOUNDARY_COLUMNS: usize = 64;
 /// The rows that the sampling methods draw from a region, at least.
 pub(super) const DRAWS: usize = 4;
 
@@ -67,17 +69,17 @@ impl Need {
         };
         Self { least: least.min(rows), usual: usual.min(rows), sure: sure.min(rows) }
     }
+}
 
-    pub(super) fn refusal(self, points: usize, strata: usize, options: &Options) -> Error {
-        let subject = if strata == 1 { "one stratum".to_string() } else { format!("{strata} strata") };
-        let closest = !options.method.returns_real_rows() && points >= strata;
-        Error::Invalid(format!(
-            "points => {points} is too few for {subject} at order {}; use points => {}{}",
-            options.order,
-            self.sure,
-            if closest { ", or exact => false for the closest match" } else { "" }
-        ))
-    }
+/// The only [`Error::TooLarge`] of squashing. [`Need::sure`] is the remedy.
+pub(super) fn too_few(points: usize, strata: usize, options: &Options) -> Error {
+    let subject = if strata == 1 { "one stratum".to_string() } else { format!("{strata} strata") };
+    let closest = !options.method.returns_real_rows() && points >= strata;
+    Error::TooLarge(format!(
+        "{points} points are too few for {subject} at order {}{}",
+        options.order,
+        if closest { ", unless exact => false accepts the closest match" } else { "" }
+    ))
 }
 
 /// What follows the first pass.
@@ -97,15 +99,12 @@ pub struct Plan {
     pub layout: Layout,
 }
 
-/// Decides how to squash the table of a merged `survey`.
+/// Decides how to squash the table of a merged `survey`, which has rows.
 ///
 /// `responses` are those that a regression on the result may have: the given one for
 /// [`Method::Likelihood`], and otherwise each strata column with two values, as 0 and 1.
 pub fn plan(survey: &Survey, options: &Options, responses: Vec<Response>, control: &Control) -> Result<Next> {
     let strata = survey.strata.len();
-    if strata == 0 {
-        return Err(Error::Invalid("the table has no rows to squash".into()));
-    }
     let points = options.points.unwrap_or((survey.rows() as usize / 100).clamp(1, DEFAULT_MAX_POINTS));
     if survey.distinct.is_some_and(|distinct| distinct <= points) {
         return Ok(Next::Done(survey.strata.iter().map(Stratum::distinct_rows).collect()));
@@ -116,7 +115,7 @@ pub fn plan(survey: &Survey, options: &Options, responses: Vec<Response>, contro
     let need = Need::of(survey, options);
     let hopeless = options.exact && points < need.least && strata > FEW_STRATA;
     let budget = match options.points {
-        Some(_) if points < strata || hopeless => return Err(need.refusal(points, strata, options)),
+        Some(_) if points < strata || hopeless => return Err(too_few(points, strata, options)),
         Some(_) => points,
         None => points.max(need.usual),
     };
@@ -174,7 +173,7 @@ fn view(
             View::Likelihood(Pilot::fit(family, responses.remove(0), space.columns(), samples, control)?)
         }
         (_, Regions::Spheres) => View::Spheres(samples.iter().map(standards).collect()),
-        (Method::Moments | Method::Subset, Regions::Adaptive) => {
+        (Method::Moments | Method::Subset, Regions::Adaptive) if space.columns() <= MAX_BOUNDARY_COLUMNS => {
             let fit = |response| Pilot::fit(Family::Binomial, response, space.columns(), samples, control);
             let mut pilots: Vec<_> = responses.into_iter().map(fit).try_collect()?;
             pilots.sort_by(|a, b| b.steepness().total_cmp(&a.steepness()));

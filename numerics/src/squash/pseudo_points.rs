@@ -190,7 +190,7 @@ impl<'a> Problem<'a> {
     fn jacobian(&self, points: &Points, scales: &[f64]) -> Vec<f64> {
         let (functions, count) = (&self.chart.functions, points.weights.len());
         let width = count * (self.chart.axes.len() + 1);
-        let variables = self.chart.variables(points.coordinates.clone(), count);
+        let variables = self.chart.variables(points.coordinates.clone());
         let tiled = variables.iter().map(|variable| variable.repeat(width / count)).collect_vec();
         let slopes = (0..variables.len()).map(|v| self.chart.derivative(&variables, v, count)).collect_vec();
         // The products that are parents are functions too, under the same number.

@@ -39,7 +39,7 @@ impl Region {
         let blocks = rows.min(2 * chart.functions.len()).next_multiple_of(LANES);
         if rows > 1 {
             let coordinates = std::mem::take(&mut chart.coordinates);
-            let sums = chart.block_sums(coordinates, &self.rows.weights, blocks);
+            let sums = chart.functions.block_sums(chart.variables(coordinates), &self.rows.weights, blocks);
             let factors = sparse_factors(sums, blocks, blocks.min(rows));
             let kept: Vec<_> = factors.into_iter().enumerate().filter(|&(_, factor)| factor > 0.0).collect();
             let layer = |start| kept.iter().map(move |&(block, factor)| (start + block, factor));

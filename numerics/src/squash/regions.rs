@@ -56,9 +56,8 @@ impl View {
             Self::Spheres(standards) => {
                 let [mut radii, mut farthest, mut directions] = [(); 3].map(|()| vec![0.0; strata.len()]);
                 for (column, values) in mapped.enumerate() {
-                    for (row, value) in values.iter().enumerate().filter(|(_, value)| !value.is_nan()) {
-                        let Standard { mean, deviation } = standards[strata[row]][column];
-                        let z = (value - mean) / deviation;
+                    for (row, &value) in values.iter().enumerate() {
+                        let z = standards[strata[row]][column].score(value);
                         radii[row] += z * z;
                         if z.abs() > farthest[row] {
                             (farthest[row], directions[row]) = (z.abs(), ((column + 1) as f64).copysign(z));

@@ -146,6 +146,14 @@ pub(super) struct Standard {
     pub deviation: f64,
 }
 
+impl Standard {
+    /// NULL counts as the mean.
+    #[inline]
+    pub fn score(&self, value: f64) -> f64 {
+        if value.is_nan() { 0.0 } else { (value - self.mean) * self.deviation.recip() }
+    }
+}
+
 pub(super) fn standard(values: impl Iterator<Item = (f64, f64)>) -> Standard {
     let (mean, variance) = mean_and_variance(values);
     Standard { mean, deviation: if variance > 0.0 { variance.sqrt() } else { 1.0 } }

@@ -6,7 +6,7 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::options::Method;
-use super::plan::{DRAWS, Need, Plan, TOTAL_WORK};
+use super::plan::{DRAWS, Need, Plan, TOTAL_WORK, too_few};
 use super::pseudo_points::{self, Effort};
 use super::recombine::Region;
 use super::reduction::Reduction;
@@ -25,7 +25,7 @@ impl Plan {
         regions.par_iter_mut().try_for_each(|region| region.finish(&self.layout.space, control))?;
         let mut by_stratum = match self.options.method.samples() {
             true => self.sample(survey, regions, control)?,
-            false => self.gather(self.reduce(survey, regions, control)?),
+            false => self.gather(self.reduce(regions, control)?),
         };
         // The solvers' rounding is far below their tolerance, but a count should be a count.
         for (rows, stratum) in izip!(&mut by_stratum, &survey.strata) {
@@ -46,9 +46,9 @@ impl Plan {
     }
 
     /// Solves every region, and undoes the last cuts until the points are few enough.
-    fn reduce(&self, survey: &Survey, mut regions: Vec<Region>, control: &Control) -> Result<Vec<Rows>> {
+    fn reduce(&self, mut regions: Vec<Region>, control: &Control) -> Result<Vec<Rows>> {
         let (space, forest) = (&self.layout.space, &self.layout.forest);
-        let strata = survey.strata.len();
+        let strata = self.layout.keys.len();
         let pseudo = !self.options.method.returns_real_rows();
         let work = if pseudo { 2.0 * TOTAL_WORK / (strata + forest.cuts.len()) as f64 } else { 0.0 };
         let solve = |region: &mut Region, retries| {
@@ -96,7 +96,7 @@ impl Plan {
             return Ok(solved.into_iter().flatten().collect());
         }
         if self.options.exact {
-            return Err(Need::of(survey, &self.options).refusal(self.budget, strata, &self.options));
+            return Err(too_few(self.budget, strata, &self.options));
         }
         let matched = solved.into_iter().flatten().take(strata).collect_vec();
         let claims =

@@ -172,7 +172,7 @@ impl Survey {
     }
 
     /// Lowers the thresholds as far as the sample's size allows.
-    pub fn thin(&mut self) {
+    fn thin(&mut self) {
         let mut all = self.strata.iter().flat_map(|stratum| &stratum.priorities).copied().collect_vec();
         self.threshold = self.threshold.min(nth_lowest(&mut all, self.sample_size));
         let reserved = (self.sample_size / 2 / self.strata.len().max(1)).max(1);
@@ -190,7 +190,6 @@ impl Survey {
     pub fn merge(&mut self, other: Self) {
         self.threshold = self.threshold.min(other.threshold);
         self.strata.extend(other.strata);
-        self.strata.retain(|stratum| stratum.rows > 0);
         self.strata.sort_by(|a, b| a.key.cmp(&b.key));
         self.strata.dedup_by(|later, kept| {
             if later.key == kept.key {
@@ -223,6 +222,19 @@ impl Survey {
         self.strata.iter().map(|stratum| stratum.rows).sum()
     }
 
+    /// The largest absolute value of each continuous column, then the total weight.
+    pub fn magnitudes(&self) -> impl Iterator<Item = f64> {
+        let largest = |column: usize| {
+            let ranges = self.strata.iter().map(|stratum| stratum.ranges[column]);
+            ranges.map(|range| range.high.max(-range.low)).fold(0.0, f64::max)
+        };
+        (0..self.columns).map(largest).chain([self.total_weight()])
+    }
+
+    fn total_weight(&self) -> f64 {
+        self.strata.iter().map(|stratum| stratum.weight).sum()
+    }
+
     /// The bytes held, roughly.
     pub fn bytes(&self) -> usize {
         let rows =
@@ -231,7 +243,7 @@ impl Survey {
     }
 
     /// A simple random sample of at most `count` rows of the whole table, by stratum.
-    pub fn random_sample(&self, count: usize) -> Vec<Rows> {
+    pub(super) fn random_sample(&self, count: usize) -> Vec<Rows> {
         let mut all = self.strata.iter().flat_map(|stratum| &stratum.priorities).copied().collect_vec();
         let threshold = nth_lowest(&mut all, count).min(self.threshold);
         let mut samples = self.strata.iter().map(|stratum| stratum.sample.clone()).collect_vec();
@@ -239,8 +251,8 @@ impl Survey {
             sample.keep(stratum.priorities.iter().positions(|&p| p < threshold).map(|row| (row, 1.0)));
             sample.weights.iter_mut().for_each(|weight| *weight = weight.max(threshold.recip()));
         }
-        let total: f64 = self.strata.iter().map(|stratum| stratum.weight).sum();
-        let factor = total / samples.iter().map(Rows::total_weight).sum::<f64>();
+
+        let factor = self.total_weight() / samples.iter().map(Rows::total_weight).sum::<f64>();
         samples.iter_mut().flat_map(|sample| &mut sample.weights).for_each(|weight| *weight *= factor);
         samples
     }

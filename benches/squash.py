@@ -1,0 +1,211 @@
+"""Measures squash and glm_fit: accuracy beside samples and statsmodels, and speed beside PyRecombine."""
+
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyrecombine
+import statsmodels.api as sm
+from common import Synopsis, data_file, flags, parquet_table, print_table, timed
+
+SEEDS = range(5)
+FLIGHT_NUMBERS = ["delay", "distance", "hour", "month"]
+METHODS = ["moments", "subset", "likelihood", "reweighted", "empirical_likelihood", "stratified", "random"]
+
+
+@dataclass
+class Case:
+    """A logistic regression of y on the table's other columns."""
+
+    name: str
+    table: str
+    points: int = 3000
+
+
+CASES = [
+    Case("Flights", "SELECT delay > 15 AS y, distance, hour, month FROM flights"),
+    Case(
+        "Census",
+        "SELECT high_income AS y, sex, age, wage_per_hour, capital_gains, dividends, weeks_worked FROM census",
+    ),
+    Case("Sharp", "SELECT sharp AS y, a, b, c, d FROM planted"),
+    Case("Oblique", "SELECT oblique AS y, a, b, c, d FROM planted"),
+]
+
+
+def write_planted(path: Path, rows: int = 300_000) -> None:
+    """Two responses that one predictor, or one combination of them, nearly separates."""
+    rng = np.random.default_rng(2)
+    a, b, c, d = *rng.normal(size=(3, rows)), rng.lognormal(size=rows)
+    sharp = rng.logistic(size=rows) < 20 * a + b - c + d / 2
+    oblique = rng.logistic(size=rows) < 8 * a + 6 * b - 5 * c + d / 2 - 8
+    pq.write_table(pa.table({"a": a, "b": b, "c": c, "d": d, "sharp": sharp, "oblique": oblique}), path)
+
+
+def errors(synopsis: Synopsis, setup: Sequence[str], case: Case, method: str) -> tuple[list[float], str]:
+    """The coefficients' mean squared error for each seed, and a note if the method failed."""
+    extra = ", response => y, family => 'binomial'" if method == "likelihood" else ""
+    header = [*setup, f"CREATE TABLE t AS {case.table}", "SELECT * FROM t LIMIT 1"]
+    predictors = ", ".join(name for name in synopsis.run(header).results()[-1][0] if name != "y")
+    model = f"y, [{predictors}], family => 'binomial'"
+    statements = [*header, f"CREATE TABLE whole AS SELECT * FROM glm_fit(t, {model})"]
+    for seed in SEEDS:
+        small = f"SELECT * FROM squash(t, 3, points => {case.points}, method => '{method}'{extra}, seed => {seed})"
+        statements.append(
+            "SELECT avg(pow((part.estimate - whole.estimate) / whole.std_error, 2)) AS error "
+            f"FROM whole JOIN glm_fit(({small}), {model}, weight => weight) AS part USING (term)"
+        )
+    try:
+        return [rows[0]["error"] for rows in synopsis.run(statements).results()[-len(SEEDS) :]], ""
+    except SystemExit as failure:
+        if "no positive weights" not in str(failure):
+            raise
+        return [], "no match"
+
+
+def regressions(synopsis: Synopsis, setup: Sequence[str]) -> None:
+    print(
+        f"Mean squared error of logistic coefficients on 3,000 points: median (worst) of {len(SEEDS)} seeds.\n"
+    )
+    rows = []
+    for method in METHODS:
+        found = [errors(synopsis, setup, case, method) for case in CASES]
+        cells = [note or f"{statistics.median(mse):.2g} ({max(mse):.2g})" for mse, note in found]
+        rows.append([f"`{method}`", *cells])
+    print_table(["Method", *(case.name for case in CASES)], rows)
+
+
+def tails(synopsis: Synopsis, setup: Sequence[str]) -> None:
+    print("Errors on 3,000 points of flights (delay, distance, hour), in standard deviations.\n")
+    wanted = [("moments of order 3", None), *((f"quantile {p}", "delay") for p in (0.001, 0.01, 0.99, 0.999))]
+    variants = [f"method => '{method}'" for method in METHODS if method != "likelihood"]
+    variants += [
+        "method => 'likelihood', response => delay",
+        "regions => 'rectangles'",
+        "regions => 'spheres'",
+    ]
+    variants += ["basis => 'fourier'", "transform => 'log'", "transform => 'rank'"]
+    small = "SELECT * FROM squash(flights, 3, columns => [delay, distance, hour], points => 3000, {})"
+    reports = [f"SELECT * FROM squash_report(flights, ({small.format(variant)}))" for variant in variants]
+    rows = []
+    for variant, report in zip(
+        variants, synopsis.run([*setup, *reports]).results()[-len(variants) :], strict=True
+    ):
+        found = {(line["statistic"], line.get("column_name")): line["squashed"] for line in report}
+        rows.append([f"`{variant}`", *(f"{found[key]:.2g}" for key in wanted)])
+    print_table(
+        ["Options", "Third moments", *(f"`delay` at {key[0].split()[1]}" for key in wanted[1:])], rows
+    )
+
+
+def glm_agreement(synopsis: Synopsis, setup: Sequence[str], census: Path) -> None:
+    frame = pq.read_table(census).to_pandas()
+    design = sm.add_constant(frame[["age", "dividends"]].assign(male=frame["sex"] == "Male").astype(float))
+    worst = 0.0
+    for family, response in [
+        ("Gaussian", "wage_per_hour"),
+        ("Binomial", "high_income"),
+        ("Poisson", "weeks_worked"),
+    ]:
+        for weights in (None, frame["survey_weight"]):
+            model = sm.GLM(
+                frame[response].astype(float), design, getattr(sm.families, family)(), freq_weights=weights
+            )
+            peer = model.fit(tol=1e-11, tol_criterion="params")
+            options = f"family => '{family}'" + ("" if weights is None else ", weight => survey_weight")
+            call = f"SELECT * FROM glm_fit(census, {response}, [age, dividends, sex], {options})"
+            ours = np.array(
+                [[term["estimate"], term["std_error"]] for term in synopsis.run([*setup, call]).results()[-1]]
+            )
+            worst = max(worst, np.abs(ours / np.column_stack([peer.params, peer.bse]) - 1).max())
+    print(f"glm_fit against statsmodels on census, six models: largest relative difference {worst:.1g}.\n")
+
+
+def call(table: str, columns: Sequence[str], options: str, order: int = 3) -> str:
+    return f"SELECT count(*) AS points FROM squash({table}, {order}, columns => [{', '.join(columns)}], {options})"
+
+
+def speed(synopsis: Synopsis, setup: Sequence[str], flights: Path) -> None:
+    group_by = synopsis.group_by_seconds(flights)
+    print(f"Flights from Parquet. The exact GROUP BY takes {group_by * 1e3:.0f} ms.\n")
+    subset = call("flights", FLIGHT_NUMBERS, "method => 'subset', regions => 'none'")
+    statements = {
+        "3 columns to 3,000 points": call("flights", FLIGHT_NUMBERS[:3], "points => 3000"),
+        "5 columns to 3,000 points": call("flights", [*FLIGHT_NUMBERS, "weekday"], "points => 3000"),
+        "`subset`, 4 columns, one region": subset,
+        "`glm_fit`, logistic, 3 predictors": "SELECT * FROM "
+        "glm_fit(flights, delay > 15, [distance, hour, month], family => 'binomial')",
+    }
+    seconds = {statement: synopsis.median(setup, statement) for statement in statements.values()}
+    rows = [
+        [name, f"{seconds[sql]:.3f}", f"{seconds[sql] / group_by:.1f}"] for name, sql in statements.items()
+    ]
+    print_table(["Work, at order 3", "Seconds", "GROUP BYs"], rows)
+
+    values = pq.read_table(flights, columns=FLIGHT_NUMBERS).to_pandas().to_numpy(dtype=float)
+    values = np.ascontiguousarray((values - values.mean(axis=0)) / values.std(axis=0))
+    peer = min(timed(lambda: pyrecombine.recombine(values, degree=3)) for _ in range(2))
+    print(
+        f"PyRecombine, from memory: {peer:.2f} s, {peer / seconds[subset]:.0f} times as long as `subset`.\n"
+    )
+
+
+def width(synopsis: Synopsis, folder: Path, rows: int = 1_000_000) -> None:
+    names = [f"x{column}" for column in range(20)]
+    values = np.random.default_rng(3).normal(size=(len(names), rows))
+    pq.write_table(pa.table(dict(zip(names, values, strict=True))), folder / "wide.parquet")
+    table = []
+    for columns, order in [(20, 2), (10, 3)]:
+        run = synopsis.run(
+            [
+                parquet_table("wide", folder / "wide.parquet"),
+                call("wide", names[:columns], "seed => 1", order),
+            ]
+        )
+        table.append(
+            [columns, order, run.results()[-1][0]["points"], f"{run.seconds[-1]:.1f}", f"{run.peak_mb:.0f}"]
+        )
+    print(f"{rows:,} rows of normal columns, default options.\n")
+    print_table(["Columns", "Order", "Points", "Seconds", "Peak MB"], table)
+
+
+def scale(synopsis: Synopsis, flights: Path, folder: Path) -> None:
+    rows = []
+    for copies in (1, 10, 34):
+        files = folder / str(copies)
+        files.mkdir()
+        for copy in range(copies):
+            (files / f"{copy}.parquet").symlink_to(flights)
+        run = synopsis.run([parquet_table("many", files), call("many", FLIGHT_NUMBERS[:3], "points => 3000")])
+        rows.append([f"{3 * copies} million", f"{run.seconds[-1]:.2f}", f"{run.peak_mb:.0f}"])
+    print_table(["Rows", "Seconds", "Peak MB"], rows)
+
+
+def main() -> None:
+    parser = flags(__doc__)
+    parser.add_argument("--large", action="store_true", help="also squash 100 million rows")
+    options = parser.parse_args()
+    synopsis = Synopsis(options)
+    flights, census = data_file(options, "flights.parquet"), data_file(options, "census.parquet")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        tables = {"flights": flights, "census": census, "planted": folder / "planted.parquet"}
+        setup = [parquet_table(table, path) for table, path in tables.items()]
+        # A child's peak memory starts from this process's, so these come before it has grown.
+        if options.large:
+            scale(synopsis, flights, folder)
+        width(synopsis, folder)
+        write_planted(tables["planted"])
+        speed(synopsis, setup, flights)
+        regressions(synopsis, setup)
+        tails(synopsis, setup)
+        glm_agreement(synopsis, setup, census)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+//! Calls that would be too much work, or of no use. Each refusal ends with a call that works.
+
+use datafusion::common::utils::quote_identifier;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, resources_err};
+use itertools::Itertools;
+use synopsis_numerics::squash::{Basis, Need, Survey};
+
+use crate::session::Caller;
+use crate::squash::{Squash, WEIGHT};
+
+/// Below this many rows or strata, a table that hardly shrinks is no sign of a mistake.
+const LARGE_TABLE: usize = 1000;
+const MANY_STRATA: usize = 100;
+/// The most strata that a suggested call has.
+const SUGGESTED_STRATA: usize = 5000;
+
+/// A call's arguments by name, as SQL.
+#[derive(Debug, Clone)]
+pub(super) struct Written(pub Vec<(&'static str, String)>);
+
+impl Written {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(given, _)| *given == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The call with some arguments replaced, added or (for `None`) left out.
+    fn with(&self, changes: &[(&'static str, Option<String>)]) -> String {
+        let kept = self.0.iter().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
+        let changed = changes.iter().filter_map(|(name, value)| Some((*name, value.clone()?)));
+        let position = |name: &str| super::FUNCTION.positional.iter().position(|&known| known == name);
+        let arguments =
+            kept.cloned().chain(changed).sorted_by_key(|(name, _)| position(name).unwrap_or(usize::MAX));
+        let mut texts = arguments.map(|(name, value)| match position(name) {
+            Some(_) => value,
+            None => format!("{name} => {value}"),
+        });
+        format!("squash({})", texts.join(", "))
+    }
+
+    /// The remedy for a column called `weight` among the `columns` that are read from the table `from`.
+    pub fn weight_clash(
+        &self,
+        from: &str,
+        columns: &[String],
+        lists: [(&'static str, Option<&[String]>); 2],
+    ) -> String {
+        let mut free = format!("{WEIGHT}_");
+        while columns.contains(&free) {
+            free.push('_');
+        }
+        let select = |name: &String| match name == WEIGHT {
+            true => format!("{WEIGHT} AS {free}"),
+            false => quote_identifier(name).to_string(),
+        };
+        let renamed =
+            |names: &[String]| list(names.iter().map(|name| if name == WEIGHT { &free } else { name }));
+        let mut changes =
+            vec![("table", Some(format!("(SELECT {} FROM {from})", columns.iter().map(select).join(", "))))];
+        changes.extend(lists.map(|(option, names)| (option, names.map(renamed))));
+        for option in ["weight", "response"] {
+            if self
+                .get(option)
+                .is_some_and(|given| given.trim_matches(['"', '\'']).eq_ignore_ascii_case(WEIGHT))
+            {
+                changes.push((option, Some(free.clone())));
+            }
+        }
+        format!(
+            "the table has a column called {WEIGHT}, and so has the result. If it holds the rows' weights, say \
+             weight => {WEIGHT}. Otherwise rename it: {}",
+            self.with(&changes)
+        )
+    }
+
+    pub fn check_order(&self, squash: &Squash, max_moments: usize) -> Result<()> {
+        let (options, columns) = (&squash.options, squash.continuous.len());
+        let highest = options.highest_order(columns, max_moments);
+        if options.order <= highest {
+            return Ok(());
+        }
+        let (order, size) = (options.order, options.basis.size(columns, options.order));
+        let remedy = match highest {
+            0 if options.basis == Basis::Lags && columns < 2 => "List at least two columns".to_string(),
+            0 => "List fewer columns".to_string(),
+            _ => format!(
+                "This works: {}",
+                self.with(&[("order", Some(highest.to_string())), ("points", None)])
+            ),
+        };
+        if size > max_moments {
+            return resources_err!(
+                "squash: {columns} columns have {size} moments up to order {order}, and synopsis.max_moments \
+                 is {max_moments}. {remedy}"
+            );
+        }
+        let subject = if options.basis == Basis::Lags { "lag between these columns" } else { "order" };
+        exec_err!("squash: the highest {subject} is {highest}, not {order}. {remedy}")
+    }
+
+    /// Passes on a `survey` that is worth solving.
+    pub async fn check_strata(
+        &self,
+        caller: &Caller,
+        squash: &Squash,
+        survey: Option<Survey>,
+    ) -> Result<Survey> {
+        let (settings, options) = (caller.settings(), &squash.options);
+        let (mut room, problem) = match survey {
+            None => (
+                settings.max_points,
+                format!("there are more than {} strata (synopsis.max_strata)", settings.max_strata),
+            ),
+            Some(survey) => {
+                let (rows, strata, need) =
+                    (survey.rows() as usize, survey.keys().len(), Need::of(&survey, options));
+                let by_default = self.get("strata").is_none() && self.get("columns").is_none();
+                let problem = if need.sure > settings.max_points {
+                    format!("{strata} strata may need {} points, more than synopsis.max_points", need.sure)
+                } else if by_default && rows >= LARGE_TABLE && strata > MANY_STRATA && 2 * need.usual > rows {
+                    format!("{strata} strata would leave about {} of the {rows} rows", need.usual)
+                } else {
+                    return Ok(survey);
+                };
+                (settings.max_points.min(rows / 4), problem)
+            }
+        };
+
+        // The product of the columns' numbers of values, NULL included, bounds the strata whatever the data.
+        room /= Need::of_region(options, usize::MAX, squash.continuous.len()).sure.max(1);
+        room = room.min(SUGGESTED_STRATA).min(settings.max_strata);
+        let counts = squash.source.variety(caller, &squash.strata, room).await?;
+        let (mut kept, mut dropped) = (vec![], vec![]);
+        for (count, name) in counts.into_iter().zip(&squash.strata).sorted() {
+            if count < room || Some(name) == squash.response.as_ref() {
+                room /= count + 1;
+                kept.push(name);
+            } else {
+                dropped.push(quote_identifier(name));
+            }
+        }
+        if dropped.is_empty() {
+            return resources_err!(
+                "squash: {problem}, because each pattern of NULLs in the continuous columns is a stratum. \
+                 Fill them with coalesce in a subquery, or list fewer columns"
+            );
+        }
+        let changes =
+            [("columns", Some(list(&squash.continuous))), ("strata", Some(list(kept))), ("points", None)];
+        resources_err!(
+            "squash: {problem}, because of the many values of {}. Make them coarser or numeric in a subquery, \
+             or leave them out: {}",
+            dropped.join(", "),
+            self.with(&changes)
+        )
+    }
+
+    pub fn too_few_points(&self, message: &str, sure: usize) -> DataFusionError {
+        exec_datafusion_err!(
+            "squash: {message}. This works: {}",
+            self.with(&[("points", Some(sure.to_string()))])
+        )
+    }
+}
+
+fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    format!("[{}]", names.into_iter().map(|name| quote_identifier(name)).join(", "))
+}

@@ -1,0 +1,98 @@
+//! `squash_report(table, squashed)`: what a squashed table gets wrong, beside samples of its size.
+
+use datafusion::common::{Result, resources_err};
+use itertools::Itertools;
+use synopsis_numerics::DEFAULT_SEED;
+use synopsis_numerics::squash::Options;
+
+use super::call::{Rows, one_batch};
+use super::glm_fit::is_number;
+use super::report::{Cell, Report};
+use super::squash::Roles;
+use super::{Arguments, Call, Function};
+use crate::numbers::value_type;
+use crate::session::Caller;
+use crate::squash::{Comparison, Line, Regression, Source, WEIGHT, by_name};
+
+pub(super) const FUNCTION: Function = Function {
+    name: "squash_report",
+    example: "squash_report(flights, flights_small, response => late, family => 'binomial')",
+    positional: &["table", "squashed"],
+    options: &["order", "columns", "weight", "seed", "response", "family", "predictors"],
+    plan,
+};
+
+const DEFAULT_ORDER: usize = 3;
+
+#[derive(Clone)]
+struct Request {
+    table: Source,
+    squashed: Source,
+    roles: Roles,
+    order: Option<usize>,
+    seed: u64,
+    regression: Option<Regression>,
+}
+
+fn report() -> Report<Line> {
+    Report(vec![
+        ("statistic", Cell::Text(|line| Some(line.statistic.clone()))),
+        ("column_name", Cell::Text(|line| line.column.clone())),
+        ("squashed", Cell::Number(|line| line.values[0])),
+        ("random", Cell::Number(|line| line.values[1])),
+        ("stratified", Cell::Number(|line| line.values[2])),
+    ])
+}
+
+fn plan(arguments: &mut Arguments) -> Result<Call> {
+    let table = arguments.required("table", Arguments::table)?;
+    let squashed = arguments.required("squashed", Arguments::table)?;
+    let schema = squashed.schema();
+    let weights = arguments.find_column("the squashed table's weights", WEIGHT, schema)?;
+    arguments.expect_numeric(WEIGHT, &[weights], schema)?;
+    let shared = schema.fields().iter().filter(|field| field.name() != WEIGHT).collect_vec();
+    for field in &shared {
+        arguments.find_column("the comparison", field.name(), table.schema())?;
+    }
+
+    let continuous = arguments.continuous(schema)?;
+    let names = shared.iter().map(|field| field.name().clone());
+    let roles = Roles::new(names, table.schema(), continuous, None)?;
+    let regression = match arguments.response(schema)? {
+        None => None,
+        Some(response) => {
+            let used = response.1.column_refs().into_iter().map(|column| &column.name).collect_vec();
+            let usable =
+                shared.iter().filter(|f| is_number(f.data_type()) || value_type(f.data_type()).is_string());
+            let others = by_name(usable.map(|field| field.name()).filter(|name| !used.contains(name)));
+            let predictors = arguments.predictors(schema)?.unwrap_or(others);
+            Some(Regression { family: arguments.family()?, response, predictors })
+        }
+    };
+    let request = Request {
+        order: arguments.count("order")?,
+        seed: arguments.whole("seed")?.unwrap_or(DEFAULT_SEED),
+        table: Source {
+            weight: arguments.weight(table.schema())?.map(|column| column.name),
+            plan: table.plan,
+        },
+        squashed: Source { plan: squashed.plan, weight: Some(WEIGHT.to_string()) },
+        roles,
+        regression,
+    };
+    Ok(Call::new(report().schema(), request, run))
+}
+
+async fn run(request: Request, caller: Caller) -> Result<Rows> {
+    let Request { table, squashed, roles, order, seed, regression } = request;
+    let table = table.select(&caller, by_name(roles.names())).await?;
+    let squashed = squashed.select(&caller, by_name(roles.names())).await?;
+    let (continuous, strata) = roles.settle(&caller, &table).await?;
+    let highest = Options::new(1).highest_order(continuous.len(), caller.settings().max_moments);
+    if order.is_some_and(|order| order > highest) {
+        return resources_err!("squash_report: these columns have too many moments. Use order => {highest}");
+    }
+    let order = order.unwrap_or(DEFAULT_ORDER.min(highest));
+    let comparison = Comparison { table, squashed, continuous, strata, order, seed, regression };
+    Ok(one_batch(report().columns(&comparison.lines(&caller).await?)))
+}

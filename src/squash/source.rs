@@ -1,0 +1,135 @@
+//! The rows that several passes read.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float64Type, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Column, Result};
+use datafusion::datasource::{MemTable, provider_as_source, source_as_provider};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, ident, lit};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::keys::Distinct;
+use crate::fold::{Fold, fold};
+use crate::numbers::{checked_number, checked_weight};
+use crate::session::Caller;
+
+/// A table that may give other rows each time is held in memory, up to this many bytes.
+const MOST_HELD: usize = 256 << 20;
+/// Most columns show their variety within this many rows.
+const FIRST_ROWS: usize = 10_000;
+
+/// A table whose columns are known by name alone, and whose rows have positive weights.
+#[derive(Debug, Clone)]
+pub(crate) struct Source {
+    pub plan: LogicalPlan,
+    pub weight: Option<String>,
+}
+
+impl Source {
+    /// Reads the named `columns` of `self` from now on, the same in every pass.
+    pub async fn select(&self, caller: &Caller, columns: Vec<(String, Expr)>) -> Result<Self> {
+        let columns = columns.into_iter().chain(self.weight.iter().map(|name| (name.clone(), ident(name))));
+        let columns = columns.unique_by(|(name, _)| name.clone()).map(|(name, expr)| expr.alias(name));
+        let mut plan = LogicalPlanBuilder::from(self.plan.clone()).project(columns)?;
+        if self.weight.is_some() {
+            plan = plan.filter(self.weights().gt(lit(0.0)))?;
+        }
+        let plan = TypeCoercion::new().analyze(plan.build()?, caller.state().config_options())?;
+        let held = if may_vary(&plan)? { hold(caller, &plan).await? } else { None };
+        Ok(Self { plan: held.unwrap_or(plan), weight: self.weight.clone() })
+    }
+
+    pub fn of_batch(batch: RecordBatch, weight: &str) -> Result<Self> {
+        Ok(Self { plan: scan(batch.schema(), vec![batch])?, weight: Some(weight.to_string()) })
+    }
+
+    pub fn data_type(&self, column: &str) -> Result<DataType> {
+        Ok(self.plan.schema().field_with_unqualified_name(column)?.data_type().clone())
+    }
+
+    /// Each row's weight, as a `DOUBLE`.
+    pub fn weights(&self) -> Expr {
+        self.weight.as_ref().map_or(lit(1.0), |name| checked_weight(&Column::from_name(name)))
+    }
+
+    pub async fn fold<F: Fold>(&self, caller: &Caller, columns: Vec<Expr>, pass: F) -> Result<F::State> {
+        fold(caller, &self.plan, columns, pass).await
+    }
+
+    /// The number of distinct values in each column, or some number above `most`.
+    pub async fn variety(&self, caller: &Caller, columns: &[String], most: usize) -> Result<Vec<usize>> {
+        let mut counts = vec![0; columns.len()];
+        let first_rows = LogicalPlanBuilder::from(self.plan.clone()).limit(0, Some(FIRST_ROWS))?.build()?;
+        for plan in [&first_rows, &self.plan] {
+            let open = counts.iter().positions(|&count| count <= most).collect_vec();
+            if !open.is_empty() {
+                let exprs = open.iter().map(|&column| ident(&columns[column])).collect();
+                let found = fold(caller, plan, exprs, Distinct { columns: open.len(), most }).await?;
+                open.iter().zip(found).for_each(|(&column, values)| counts[column] = values.len());
+            }
+        }
+        Ok(counts)
+    }
+}
+
+/// Pairs columns with their names, for [`Source::select`].
+pub(crate) fn by_name<'a>(columns: impl IntoIterator<Item = &'a String>) -> Vec<(String, Expr)> {
+    columns.into_iter().map(|name| (name.clone(), ident(name))).collect()
+}
+
+/// A column as a finite `DOUBLE`.
+pub(super) fn number(column: &String) -> Expr {
+    checked_number(&Column::from_name(column))
+}
+
+/// The values of a `DOUBLE` column, with NaN for NULL.
+pub(super) fn floats(column: &ArrayRef) -> Cow<'_, [f64]> {
+    let column = column.as_primitive::<Float64Type>();
+    match column.null_count() {
+        0 => Cow::Borrowed(column.values()),
+        _ => column.iter().map(|value| value.unwrap_or(f64::NAN)).collect(),
+    }
+}
+
+/// Whether the plan has a `LIMIT`, a volatile function or a table function such as `squash` itself.
+fn may_vary(plan: &LogicalPlan) -> Result<bool> {
+    let mut varies = false;
+    plan.apply_with_subqueries(|node| {
+        varies |= match node {
+            LogicalPlan::Limit(_) => true,
+            LogicalPlan::TableScan(scan) => {
+                source_as_provider(&scan.source).is_ok_and(|table| table.table_type() == TableType::Temporary)
+            }
+            _ => node.expressions().iter().any(Expr::is_volatile),
+        };
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(varies)
+}
+
+/// The plan's rows in memory, unless they are too many. The passes then check that they see the same.
+async fn hold(caller: &Caller, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let mut stream = caller.run(plan).await?;
+    let (mut batches, mut bytes) = (vec![], 0);
+    while let Some(batch) = stream.try_next().await? {
+        for column in batch.columns() {
+            bytes += column.to_data().get_slice_memory_size()?;
+        }
+        if bytes > MOST_HELD {
+            return Ok(None);
+        }
+        batches.push(batch);
+    }
+    scan(stream.schema(), batches).map(Some)
+}
+
+fn scan(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<LogicalPlan> {
+    let table = provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches])?));
+    LogicalPlanBuilder::scan("rows", table, None)?.build()
+}
