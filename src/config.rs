@@ -62,6 +62,8 @@ macro_rules! settings {
 }
 
 settings! {
+    /// The error up to which a cube may answer an aggregate over its source table. 0 is off.
+    max_error: f64 = 0.0, SHARE;
     /// The most cells in one table: the non-empty cells of a fit, a model's largest table, or
     /// the member combinations that a query on a cube tells apart.
     max_cells: usize = 100_000_000, COUNT;
@@ -90,6 +92,7 @@ impl Settings {
 /// A test of a setting's value, and how to say it.
 type Valid<T> = (fn(&T) -> bool, &'static str);
 
+const SHARE: Valid<f64> = (|share| (0.0..=1.0).contains(share), "a number from 0 to 1, such as 0.05 for 5%");
 /// Rows are numbered in 32 bits.
 const COUNT: Valid<usize> = (|&n| (1..=4_000_000_000).contains(&n), "a whole number from 1 to 4000000000");
 

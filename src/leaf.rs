@@ -18,6 +18,7 @@ use datafusion::physical_plan::{
 };
 use futures::TryStreamExt;
 use futures::stream::{self, BoxStream};
+use itertools::Itertools;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -29,6 +30,8 @@ pub(crate) struct LeafExec {
     describe: Describe,
     start: Box<dyn Fn() -> Batches + Send + Sync>,
     rows: Precision<usize>,
+    /// The cube, if the batches are its estimates.
+    estimator: Option<String>,
     properties: Arc<PlanProperties>,
 }
 
@@ -50,6 +53,7 @@ impl LeafExec {
             describe: Box::new(describe),
             start: Box::new(start),
             rows: Precision::Absent,
+            estimator: None,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
         }
     }
@@ -57,6 +61,17 @@ impl LeafExec {
     pub fn with_rows(self, rows: Precision<usize>) -> Self {
         Self { rows, ..self }
     }
+
+    pub fn estimated_by(self, cube: Option<String>) -> Self {
+        Self { estimator: cube, ..self }
+    }
+}
+
+/// The names of the cubes whose estimates a plan uses. It is empty if the plan's result is exact.
+pub fn estimating_cubes(plan: &dyn ExecutionPlan) -> Vec<String> {
+    let own = plan.downcast_ref::<LeafExec>().and_then(|leaf| leaf.estimator.clone());
+    let below = plan.children().into_iter().flat_map(|child| estimating_cubes(child.as_ref()));
+    own.into_iter().chain(below).unique().collect()
 }
 
 impl fmt::Debug for LeafExec {
@@ -111,6 +126,8 @@ impl ExecutionPlan for LeafExec {
     }
 
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows)))
+        // DataFusion would answer `count(*)` from an exact figure, and the plan would no longer show the cube.
+        let rows = if self.schema().fields().is_empty() { self.rows.to_inexact() } else { self.rows };
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 }

@@ -19,10 +19,14 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
 mod config;
 mod cube;
+mod extension;
 mod fold;
 mod functions;
+mod host;
 mod leaf;
 mod members;
 mod numbers;
@@ -31,27 +35,7 @@ mod session;
 mod squash;
 mod suggest;
 
-use std::sync::Arc;
-
-use datafusion::common::Result;
-use datafusion::prelude::SessionContext;
-
 pub use config::Settings;
-
-/// Installs the extension's functions, rule, settings and file format. Calling it again does nothing.
-pub fn register(ctx: &SessionContext) -> Result<()> {
-    let state = ctx.state_ref();
-    let mut state = state.write();
-    if state.table_functions().contains_key(functions::FindTable::NAME) {
-        return Ok(());
-    }
-    let extensions = &mut state.config_mut().options_mut().extensions;
-    if extensions.get::<Settings>().is_none() {
-        extensions.insert(Settings::default());
-    }
-    state.register_relation_planner(Arc::new(functions::FunctionPlanner))?;
-    state.register_udtf(functions::FindTable::NAME, Arc::new(functions::FindTable));
-    state.table_factories_mut().insert("CUBE".to_string(), Arc::new(cube::CubeFactory));
-    state.add_analyzer_rule(Arc::new(rewrite::AnswerFromCubes));
-    Ok(())
-}
+pub use extension::{Extension, register};
+pub use host::Freshness;
+pub use leaf::estimating_cubes;

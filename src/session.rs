@@ -22,7 +22,7 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub fn new(session: &dyn Session, limit: Option<usize>) -> Result<Self> {
-        Ok(Self { state: Arc::new(state_of(session)?.clone()), limit })
+        Ok(Self { state: Arc::new(exact_state(session)?), limit })
     }
 
     pub fn state(&self) -> &SessionState {
@@ -44,6 +44,15 @@ pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
     state.ok_or_else(|| {
         plan_datafusion_err!("datafusion-synopsis needs its queries planned by a SessionState")
     })
+}
+
+/// The session with `max_error` off.
+pub(crate) fn exact_state(session: &dyn Session) -> Result<SessionState> {
+    let mut state = state_of(session)?.clone();
+    if let Some(settings) = state.config_mut().options_mut().extensions.get_mut::<Settings>() {
+        settings.max_error = 0.0;
+    }
+    Ok(state)
 }
 
 /// Does CPU-bound work away from tokio's workers, and cancels it if the future is dropped.

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use itertools::Itertools;
 
 use super::{Cube, CubeTable};
+use crate::host::Host;
 use crate::session::Caller;
 
 /// The name under which a fit is to be stored, in the current schema.
@@ -21,6 +22,7 @@ pub(crate) struct Destination {
 impl Destination {
     /// Fails unless the name is free or may be replaced. Gives the cube to be replaced.
     pub async fn check(&self, caller: &Caller) -> Result<Option<CubeTable>> {
+        Host::of(caller.state()).allow("store a cube. Leave out name")?;
         let Some(table) = self.schema(caller)?.table(&self.name).await? else { return Ok(None) };
         let name = quote_identifier(&self.name);
         match table.downcast_ref::<CubeTable>() {

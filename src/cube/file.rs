@@ -19,7 +19,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use synopsis_numerics::Synopsis;
 
-use super::{Columns, Cube, CubeTable, Dimension};
+use super::{Columns, Cube, CubeTable, Dimension, Source};
 use crate::session::{compute, from_numerics};
 
 const MAGIC: &[u8; 8] = b"SYNCUBE\n";
@@ -30,7 +30,7 @@ const SMALL_HEADER: usize = 1 << 20;
 /// All but the model.
 #[derive(Serialize, Deserialize)]
 struct Header {
-    source: String,
+    source: Source,
     dimensions: usize,
     /// An Arrow IPC stream of one row, with a list of members for each column of the cube.
     columns: Vec<u8>,
@@ -74,9 +74,9 @@ impl Cube {
 }
 
 /// The bytes before the model.
-fn file_head(columns: &Columns, source: &str) -> Result<Vec<u8>> {
+fn file_head(columns: &Columns, source: &Source) -> Result<Vec<u8>> {
     let header = Header {
-        source: source.to_string(),
+        source: source.clone(),
         dimensions: columns.dimensions.len(),
         columns: encode_columns(columns)?,
     };

@@ -3,6 +3,7 @@
 mod catalog;
 mod cells;
 mod file;
+mod source;
 mod table;
 
 use std::sync::Arc;
@@ -16,14 +17,14 @@ use synopsis_numerics::nmf::Nmf;
 pub(crate) use catalog::{Destination, all_cubes};
 pub(crate) use cells::CellQuery;
 pub(crate) use file::{CubeFactory, CubeFile};
+pub(crate) use source::{Identity, Source, Stamp};
 pub(crate) use table::CubeTable;
 
 #[derive(Debug)]
 pub(crate) struct Cube {
     pub columns: Columns,
     pub synopsis: Arc<Synopsis>,
-    /// The table argument of the fit, as SQL.
-    pub source: String,
+    pub source: Source,
 }
 
 #[derive(Debug, Clone)]

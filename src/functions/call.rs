@@ -67,9 +67,9 @@ impl Call {
     }
 }
 
-pub(super) struct CallTable {
-    pub function: &'static str,
-    pub call: Call,
+pub(crate) struct CallTable {
+    pub(super) function: &'static str,
+    pub(super) call: Call,
 }
 
 impl fmt::Debug for CallTable {

@@ -8,6 +8,7 @@ use super::call::{Rows, one_batch};
 use super::report::{Cell, Report};
 use super::{Arguments, Call, Function};
 use crate::cube::{Cube, CubeFile, CubeTable};
+use crate::host::Host;
 use crate::session::{Caller, compute};
 
 pub(super) const FUNCTION: Function = Function {
@@ -33,9 +34,11 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 }
 
 async fn run((table, path, replace): (CubeTable, String, bool), caller: Caller) -> Result<Rows> {
+    Host::of(caller.state()).allow("save a cube")?;
     let cube = table.cube();
     let file = CubeFile::at(&path, caller.state())?;
-    let earlier_fit = |old: Cube| old.source == cube.source && old.columns.schema() == cube.columns.schema();
+    let earlier_fit =
+        |old: Cube| old.source.sql == cube.source.sql && old.columns.schema() == cube.columns.schema();
     if !replace && file.exists().await? && !file.read().await.is_ok_and(earlier_fit) {
         return exec_err!(
             "{path} exists, and is not a cube of the same source and columns. Add replace => true, or choose \

@@ -20,7 +20,7 @@ struct Row {
     name: Option<String>,
     cube: Arc<Cube>,
     bytes: usize,
-    fresh: Option<bool>,
+    fresh: bool,
 }
 
 impl Row {
@@ -43,7 +43,7 @@ fn report() -> Report<Row> {
         ("name", Text(|row| row.name.clone())),
         ("kind", Text(|row| Some(row.fit().model.kind().to_string()))),
         ("model", Text(|row| Some(row.fit().description.clone()))),
-        ("source", Text(|row| Some(row.cube.source.clone()))),
+        ("source", Text(|row| Some(row.cube.source.sql.clone()))),
         (
             "dimensions",
             Text(|row| Some(row.cube.columns.dimensions.iter().map(|d| d.field.name()).join(", "))),
@@ -67,7 +67,7 @@ fn report() -> Report<Row> {
         ),
         ("bytes", Count(|row| Some(row.bytes))),
         ("converged", Flag(|row| Some(row.fit().converged))),
-        ("fresh", Flag(|row| row.fresh)),
+        ("fresh", Flag(|row| Some(row.fresh))),
     ])
 }
 
@@ -83,12 +83,13 @@ pub(super) fn schema() -> Schema {
     report().schema()
 }
 
-pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, _caller: &Caller) -> Result<Rows> {
+pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, caller: &Caller) -> Result<Rows> {
     let mut rows = vec![];
     for (name, cube) in cubes {
         let measured = Arc::clone(&cube);
         let bytes = compute(move |_| Ok(measured.to_bytes()?.len())).await?;
-        rows.push(Row { name, cube, bytes, fresh: None });
+        let fresh = cube.source.is_fresh(caller.state()).await;
+        rows.push(Row { name, cube, bytes, fresh });
     }
     Ok(one_batch(report().columns(&rows)))
 }

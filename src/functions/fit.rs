@@ -6,7 +6,8 @@ use datafusion::common::Result;
 use synopsis_numerics::{Cells, Control, Criterion, Synopsis};
 
 use super::Arguments;
-use crate::cube::{CellQuery, Columns, Cube, Destination};
+use crate::cube::{CellQuery, Columns, Cube, Destination, Source, Stamp};
+use crate::rewrite::definitions;
 use crate::session::{Caller, compute, from_numerics};
 
 pub(super) const CRITERIA: [(&str, Criterion); 2] = [("aic", Criterion::Aic), ("bic", Criterion::Bic)];
@@ -47,6 +48,20 @@ impl Fit {
         Ok(Self { cells, source: table.sql, destination })
     }
 
+    /// The cells, and a record of the source as it was while they were read.
+    async fn read(&self, caller: &Caller) -> Result<(Source, Columns, Cells)> {
+        let CellQuery { table, dimensions, measures, weight } = &self.cells;
+        let before = Stamp::all(table, caller.state()).await?;
+        let (columns, cells) = self.cells.read(caller).await?;
+        let after = Stamp::all(table, caller.state()).await?;
+        let source = Source {
+            sql: self.source.clone(),
+            stamps: after.filter(|after| before.as_ref() == Some(after)),
+            definitions: definitions(table, dimensions.iter().chain(measures)).filter(|_| weight.is_none()),
+        };
+        Ok((source, columns, cells))
+    }
+
     /// Reads the cells, fits them with `method`, and stores the cube if it has a name.
     pub async fn run(
         self,
@@ -56,10 +71,10 @@ impl Fit {
         if let Some(destination) = &self.destination {
             destination.check(caller).await?;
         }
-        let (columns, cells) = self.cells.read(caller).await?;
+        let (source, columns, cells) = self.read(caller).await?;
         let cube = compute(move |control| {
             let synopsis = method(&columns, &cells, control).map_err(from_numerics)?;
-            Ok(Arc::new(Cube { columns, synopsis: Arc::new(synopsis), source: self.source }))
+            Ok(Arc::new(Cube { columns, synopsis: Arc::new(synopsis), source }))
         })
         .await?;
         if let Some(destination) = &self.destination {

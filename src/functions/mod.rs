@@ -31,7 +31,8 @@ use datafusion::logical_expr::planner::{
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 use arguments::Arguments;
-use call::{Call, CallTable};
+use call::Call;
+pub(crate) use call::CallTable;
 pub(crate) use tables::FindTable;
 
 const FUNCTIONS: &[Function] = &[

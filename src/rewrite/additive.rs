@@ -128,15 +128,15 @@ impl Linear {
         self
     }
 
-    /// A term's share of the argument's sum over a row's facts.
-    pub fn term(&self, key: Option<usize>, needs: &mut Needs) -> Expr {
-        let total = key.map_or_else(|| self.count.clone(), |measure| needs.total(Total::Sum(measure)));
-        product(self.terms[&key].clone(), total)
+    /// What a term's coefficient multiplies.
+    pub fn total(&self, key: Option<usize>, needs: &mut Needs) -> Expr {
+        key.map_or_else(|| self.count.clone(), |measure| needs.total(Total::Sum(measure)))
     }
 
     /// The argument's sum over a row's facts.
     pub fn sum(&self, needs: &mut Needs) -> Expr {
-        self.terms.keys().map(|&key| self.term(key, needs)).reduce(|a, b| a + b).unwrap_or(lit(0.0))
+        let term = |(&key, coefficient): (_, &Expr)| product(coefficient.clone(), self.total(key, needs));
+        self.terms.iter().map(term).reduce(|a, b| a + b).unwrap_or(lit(0.0))
     }
 }
 
@@ -162,7 +162,7 @@ fn shifted(value: Expr, digits: i32) -> Expr {
     product(value, lit(10_f64.powi(digits)))
 }
 
-fn product(a: Expr, b: Expr) -> Expr {
+pub(super) fn product(a: Expr, b: Expr) -> Expr {
     match (a == lit(1.0), b == lit(1.0)) {
         (true, _) => b,
         (_, true) => a,

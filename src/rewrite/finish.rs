@@ -8,8 +8,12 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, FieldRef, Float64Type, i256};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    AggregateUDF, ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
 };
 
 use crate::numbers::{WHOLE_LIMIT, scale};
@@ -22,6 +26,21 @@ pub(super) enum Statistic {
     Count,
     Sum,
     Average,
+    /// The count, unrounded. Asking for it also keeps the groups that round to nothing.
+    Facts,
+}
+
+impl Statistic {
+    /// Goes by the implementation, since a host may have given these names to other functions.
+    pub fn of(function: &AggregateUDF) -> Option<Self> {
+        let function = function.inner();
+        let known = [
+            (function.is::<Count>(), Self::Count),
+            (function.is::<Sum>(), Self::Sum),
+            (function.is::<Avg>(), Self::Average),
+        ];
+        known.into_iter().find_map(|(matches, statistic)| matches.then_some(statistic))
+    }
 }
 
 /// Takes a count, then a sum, then perhaps a bound on the size of what went into the sum.
@@ -84,7 +103,7 @@ impl Finish {
 impl ScalarUDFImpl for Finish {
     fn name(&self) -> &str {
         match self.statistic {
-            Statistic::Count => "finish_count",
+            Statistic::Count | Statistic::Facts => "finish_count",
             Statistic::Sum => "finish_sum",
             Statistic::Average => "finish_avg",
         }

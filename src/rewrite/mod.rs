@@ -7,23 +7,34 @@
 //! ```
 //!
 //! 1. [`query`] flattens what lies under the aggregate into one cube, filters and lookup joins.
-//! 2. [`additive`] turns each aggregate into plain sums over the marginal's columns.
+//! 2. [`recipe`] turns each aggregate into plain sums over the marginal's columns.
 //! 3. [`needs`] works out which members are masked out, and which must be told apart.
 //! 4. [`plan`] puts DataFusion's joins, filters and grouping on top of the [`scan`] of that marginal,
 //!    or nothing at all when its rows are already the groups.
-//! 5. [`finish`] divides and rounds.
+//! 5. [`finish`] divides and rounds, and [`errors`] attaches error bars.
+//!
+//! Under `synopsis.max_error`, [`substitute`] takes aggregates over a cube's source the same way.
 //!
 //! This is an analyzer rule because it changes what a plan means. It thereby sees a query as it was
 //! written, and runs at each `EXECUTE` of a prepared statement, with the cube and settings of that moment.
 
 mod additive;
+mod audit;
+mod errors;
 mod finish;
 mod needs;
+mod note;
 mod plan;
 mod query;
+mod recipe;
 mod refusal;
 mod scan;
+mod standing;
+mod substitute;
 
+use std::sync::Weak;
+
+use datafusion::catalog::CatalogProviderList;
 use datafusion::common::Result;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
@@ -31,31 +42,43 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecu
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::cube::CubeTable;
+use crate::config::Settings;
+use crate::cube::{CubeTable, all_cubes};
+pub(crate) use errors::{CountErrorOfRows, ErrorOf};
 use query::Query;
+pub(crate) use standing::definitions;
 
 #[derive(Debug)]
-pub(crate) struct AnswerFromCubes;
+pub(crate) struct AnswerFromCubes {
+    /// Where to look for the cubes of a source table. Rules are not shown the catalog.
+    pub catalogs: Weak<dyn CatalogProviderList>,
+}
 
 impl AnalyzerRule for AnswerFromCubes {
     fn name(&self) -> &str {
         "answer_from_cubes"
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let concerns_us = plan.apply_with_subqueries(|node| match node {
             LogicalPlan::TableScan(scan) if is_cube(scan) => Ok(TreeNodeRecursion::Stop),
+            _ if errors::error_function(node).is_some() => Ok(TreeNodeRecursion::Stop),
             _ => Ok(TreeNodeRecursion::Continue),
         })?;
-        if concerns_us != TreeNodeRecursion::Stop {
-            return Ok(plan);
+        if concerns_us == TreeNodeRecursion::Stop {
+            let aliases = AliasGenerator::new();
+            let rewrite = |node| {
+                errors::check_knowable(&node)?;
+                Ok(answer(&node, &aliases)?.map_or(Transformed::no(node), Transformed::yes))
+            };
+            plan = plan.transform_up_with_subqueries(rewrite).data()?;
         }
-        let aliases = AliasGenerator::new();
-        plan.transform_up_with_subqueries(|node| match answer(&node, &aliases)? {
-            Some(answer) => Ok(Transformed::yes(answer)),
-            None => Ok(Transformed::no(node)),
-        })
-        .data()
+        if Settings::of(options).max_error > 0.0
+            && let Some(catalogs) = self.catalogs.upgrade()
+        {
+            plan = substitute::defer_all(plan, &all_cubes(catalogs.as_ref()))?;
+        }
+        Ok(plan)
     }
 }
 

@@ -121,6 +121,16 @@ impl<'a> Needs<'a> {
         Ok(reach)
     }
 
+    /// The dimensions touched so far.
+    pub fn dimensions(&self) -> Vec<usize> {
+        self.lenses.keys().copied().collect()
+    }
+
+    /// How many expressions tell members apart so far.
+    pub fn keys(&self) -> usize {
+        self.lenses.values().map(|lens| lens.keys.len()).sum()
+    }
+
     pub fn mask(&mut self, dimension: usize, predicate: Expr) {
         self.lenses.entry(dimension).or_default().masks.push(predicate);
     }
@@ -170,7 +180,7 @@ impl<'a> Needs<'a> {
 }
 
 /// Whether the node gets its value only in the plan around the scan.
-fn is_bound_later(expr: &Expr) -> bool {
+pub(super) fn is_bound_later(expr: &Expr) -> bool {
     matches!(
         expr,
         Expr::Exists(_)

@@ -6,12 +6,16 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, TableReference};
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction_owned};
-use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, Subquery, SubqueryAlias, TableScan};
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, Join, LogicalPlan, Subquery, SubqueryAlias, TableScan,
+};
 
 use super::refusal::refuse;
 
@@ -45,16 +49,30 @@ pub(super) struct Lookup {
 
 type IsFacts<'a> = &'a dyn Fn(&TableScan) -> bool;
 
-/// The first matching scan under `plan`, subqueries in expressions aside.
+/// The first matching scan whose rows reach `plan` without being aggregated.
 pub(super) fn find_scan<'a>(plan: &'a LogicalPlan, matches: IsFacts) -> Option<&'a TableScan> {
     let mut pending = vec![plan];
     while let Some(plan) = pending.pop() {
         match plan {
             LogicalPlan::TableScan(scan) if matches(scan) => return Some(scan),
+            LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(Distinct::All(_)) => {}
             _ => pending.extend(plan.inputs().into_iter().rev()),
         }
     }
     None
+}
+
+/// Whether `plan` or any of its subqueries scans a matching table.
+pub(super) fn reads(plan: &LogicalPlan, matches: impl Fn(&dyn TableProvider) -> bool) -> Result<bool> {
+    let visit = |node: &LogicalPlan| match node {
+        LogicalPlan::TableScan(scan)
+            if source_as_provider(&scan.source).is_ok_and(|table| matches(table.as_ref())) =>
+        {
+            Ok(TreeNodeRecursion::Stop)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    Ok(plan.apply_with_subqueries(visit)? == TreeNodeRecursion::Stop)
 }
 
 impl<'a> Query<'a> {
@@ -87,6 +105,17 @@ impl<'a> Query<'a> {
         query.groups = query.inline_all(grouping_set_to_exprlist(&aggregate.group_expr)?, input, &columns)?;
         query.aggregates = query.inline_all(&aggregate.aggr_expr, input, &columns)?;
         Ok(query)
+    }
+
+    /// Every expression that may refer to the fact table.
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let of_steps = self.steps.iter_mut().flat_map(|step| match step {
+            Step::Filter(predicate) => vec![predicate],
+            Step::Join(lookup) => {
+                lookup.on.iter_mut().map(|(key, _)| key).chain(&mut lookup.filter).collect()
+            }
+        });
+        of_steps.chain(&mut self.groups).chain(&mut self.aggregates)
     }
 
     fn start(&mut self, scan: &TableScan) -> Result<Vec<Expr>> {
@@ -217,7 +246,7 @@ impl<'a> Query<'a> {
     }
 }
 
-fn subquery_of(expr: &mut Expr) -> Option<&mut Subquery> {
+pub(super) fn subquery_of(expr: &mut Expr) -> Option<&mut Subquery> {
     match expr {
         Expr::Exists(exists) => Some(&mut exists.subquery),
         Expr::InSubquery(in_subquery) => Some(&mut in_subquery.subquery),

@@ -12,7 +12,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference, project_schema};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, ScalarUDF, TableType};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
@@ -20,7 +20,8 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use synopsis_numerics::{Axis, Cells, Estimator, Pieces, Ranks, Request};
 
-use super::finish::{Finish, HALF_A_FACT};
+use super::errors::HalfWidth;
+use super::finish::Finish;
 use super::needs::{Lens, Needs, Total};
 use crate::config::Settings;
 use crate::cube::Cube;
@@ -33,12 +34,12 @@ use crate::session::from_numerics;
 const PLANNED_ROWS: f64 = 65_536.0;
 
 /// What a row of the scan is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Rows {
     /// A part of a group, however small.
     Parts,
-    /// A group, left out if its count rounds to 0.
-    Groups,
+    /// A group, left out if it has fewer facts than this.
+    Groups(f64),
     /// The one row of a query with no `GROUP BY`.
     Total,
 }
@@ -47,6 +48,7 @@ pub(super) enum Rows {
 pub(super) struct CubeScan {
     name: String,
     cube: Arc<Cube>,
+    pub exact: bool,
     facts: TableReference,
     lenses: Vec<(usize, Lens)>,
     measures: Vec<usize>,
@@ -59,8 +61,16 @@ pub(super) struct CubeScan {
 }
 
 impl CubeScan {
+    pub const NAME: &str = "CubeScan";
+
     /// A scan that gives the marginal as it is.
-    pub fn new(name: &str, cube: Arc<Cube>, facts: &TableReference, needs: Needs) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        cube: Arc<Cube>,
+        exact: bool,
+        facts: &TableReference,
+        needs: Needs,
+    ) -> Result<Self> {
         let (lenses, measures) =
             (needs.lenses.into_iter().collect_vec(), needs.measures.into_iter().collect_vec());
         let shown = lenses.iter().filter(|(_, lens)| !lens.keys.is_empty());
@@ -72,7 +82,7 @@ impl CubeScan {
         let marginal = Arc::new(DFSchema::try_from_qualified_schema(facts.clone(), &schema)?);
         let outputs = marginal.columns().into_iter().map(Expr::Column).collect();
         let (name, facts) = (name.to_string(), facts.clone());
-        Ok(Self { name, cube, facts, lenses, measures, marginal, rows: Rows::Parts, outputs, schema })
+        Ok(Self { name, cube, exact, facts, lenses, measures, marginal, rows: Rows::Parts, outputs, schema })
     }
 
     /// The scan for a query whose groups are the marginal's rows, giving the query's `outputs`.
@@ -131,9 +141,9 @@ impl CubeScan {
 fn compile(expr: &Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Arc<dyn PhysicalExpr>> {
     let props = session.execution_props();
     let plan = |expr| create_physical_expr(expr, schema, props, &PhysicalPlanningContext::default());
-    if !expr
-        .exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(call) if !call.func.inner().is::<Finish>())))?
-    {
+    let is_ours =
+        |function: &ScalarUDF| function.inner().is::<Finish>() || function.inner().is::<HalfWidth>();
+    if !expr.exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(call) if !is_ours(&call.func))))? {
         return plan(expr);
     }
     let context = SimplifyContext::builder()
@@ -160,7 +170,7 @@ impl TableProvider for CubeScan {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let floor = if self.rows == Rows::Groups { HALF_A_FACT } else { 0.0 };
+        let floor = if let Rows::Groups(floor) = self.rows { floor } else { 0.0 };
         let mut request = Request { axes: vec![], measures: self.measures.clone(), floor };
         let mut members = vec![];
         for (dimension, lens) in &self.lenses {
@@ -190,16 +200,17 @@ impl TableProvider for CubeScan {
         };
         let (name, cube) = (self.name.clone(), Arc::clone(&self.cube));
         let describe = move || describe(&name, &cube, &request);
-        Ok(Arc::new(if most_rows <= PLANNED_ROWS {
+        let leaf = if most_rows <= PLANNED_ROWS {
             let batches: Vec<RecordBatch> = batches().try_collect()?;
             let rows = Precision::Exact(batches.iter().map(RecordBatch::num_rows).sum());
-            LeafExec::new("CubeScan", schema, describe, move || stream::iter(batches.clone()).map(Ok).boxed())
+            LeafExec::new(Self::NAME, schema, describe, move || stream::iter(batches.clone()).map(Ok).boxed())
                 .with_rows(rows)
         } else {
             let rows = Precision::Inexact(most_rows as usize);
-            LeafExec::new("CubeScan", schema, describe, move || stream::iter(batches()).boxed())
+            LeafExec::new(Self::NAME, schema, describe, move || stream::iter(batches()).boxed())
                 .with_rows(rows)
-        }))
+        };
+        Ok(Arc::new(leaf.estimated_by((!self.exact).then(|| self.name.clone()))))
     }
 }
 
@@ -233,14 +244,11 @@ struct Reader {
 
 impl Reader {
     fn batch(&self, mut cells: Cells) -> Result<RecordBatch> {
-        if self.rows == Rows::Groups && cells.facts.iter().any(|&facts| facts < HALF_A_FACT) {
+        if let Rows::Groups(floor) = self.rows
+            && cells.facts.iter().any(|&facts| facts < floor)
+        {
             cells = cells.take(
-                &cells
-                    .facts
-                    .iter()
-                    .positions(|&facts| facts >= HALF_A_FACT)
-                    .map(|row| row as u32)
-                    .collect_vec(),
+                &cells.facts.iter().positions(|&facts| facts >= floor).map(|row| row as u32).collect_vec(),
             );
         }
         let rows = if self.rows == Rows::Total { 1 } else { cells.len() };

@@ -25,6 +25,10 @@ pub async fn run(ctx: &SessionContext, sql: &str) -> Vec<RecordBatch> {
     try_run(ctx, sql).await.unwrap_or_else(|error| panic!("{sql}\nfailed: {error}"))
 }
 
+pub async fn explain(ctx: &SessionContext, sql: &str) -> String {
+    texts(&run(ctx, &format!("EXPLAIN {sql}")).await).concat().join("\n")
+}
+
 /// The result's rows, with each value as a number and NULL as NaN.
 pub async fn numbers(ctx: &SessionContext, sql: &str) -> Vec<Vec<f64>> {
     rows_of(&run(ctx, sql).await, |column| {

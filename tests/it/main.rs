@@ -4,6 +4,7 @@
 mod cli;
 mod common;
 mod fitting;
+mod max_error;
 mod plans;
 mod random_queries;
 mod slt;

@@ -2,17 +2,14 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_synopsis::Extension;
 
-use crate::common::{run, session, texts};
+use crate::common::{explain, run, session, texts, try_run};
 
 /// Two components with no shop or product in common.
 const SALES: &str = "CREATE TABLE sales AS SELECT value % 2 * 10 + value % 3 AS shop, \
     value % 2 * 10 + value % 5 AS product, value % 7 AS day FROM range(2100)";
 const FIT: &str = "SELECT * FROM nmf_fit(sales, [shop, product, day], 2, name => 'c')";
-
-async fn explain(ctx: &SessionContext, sql: &str) -> String {
-    texts(&run(ctx, &format!("EXPLAIN {sql}")).await).concat().join("\n")
-}
 
 async fn fitted() -> SessionContext {
     let ctx = session();
@@ -62,6 +59,18 @@ async fn parameters_can_be_bound_after_optimizing() {
         query.into_optimized_plan().unwrap().with_param_values(vec![ScalarValue::from(2_i64)]).unwrap();
     let answer = ctx.execute_logical_plan(plan).await.unwrap().collect().await.unwrap();
     assert_eq!(texts(&answer), [["70"]]);
+}
+
+#[tokio::test]
+async fn a_read_only_session_fits_but_keeps_nothing() {
+    let ctx = fitted().await;
+    Extension::new().with_read_only(true).register(&ctx).unwrap();
+    datafusion_synopsis::register(&ctx).unwrap();
+    run(&ctx, "SELECT * FROM nmf_fit(sales, [shop], 1)").await;
+    for call in ["nmf_fit(sales, [shop], 1, name => 'c', replace => true)", "cube_save(c, 'c.cube')"] {
+        let error = try_run(&ctx, &format!("SELECT * FROM {call}")).await.unwrap_err().to_string();
+        assert!(error.contains("this session is read-only"), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -1,0 +1,118 @@
+//! How each of a query's aggregates is computed from the marginal.
+
+use std::sync::Arc;
+
+use arrow::datatypes::FieldRef;
+use datafusion::common::{DFSchema, Result};
+use datafusion::functions::math::expr_fn::abs;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
+use synopsis_numerics::{Intervals, Synopsis};
+
+use super::additive::{Linear, only_if};
+use super::errors::{self, ErrorOf, HalfWidth};
+use super::finish::{Finish, Statistic, too_many_digits};
+use super::needs::Needs;
+use super::refusal::refuse;
+use crate::numbers::{WHOLE_LIMIT, scale};
+
+/// Aggregates that give the same for a value seen once as for one seen many times.
+const BLIND_TO_REPEATS: [&str; 7] =
+    ["min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "approx_distinct"];
+
+pub(super) struct Recipe {
+    pub result: FieldRef,
+    pub method: Method,
+    /// The expressions over the marginal's rows whose sums the method takes.
+    pub parts: Vec<Expr>,
+    /// The decimal digits of the argument.
+    digits: i32,
+}
+
+pub(super) enum Method {
+    Estimate(Statistic),
+    /// With the measure of each of the argument's terms.
+    Error(Statistic, Vec<Option<usize>>),
+    /// The aggregate itself, which only cares which members occur.
+    Unchanged(AggregateFunction),
+}
+
+impl Recipe {
+    pub fn new(call: &Expr, result: &FieldRef, needs: &mut Needs, roots: &DFSchema) -> Result<Self> {
+        let Expr::AggregateFunction(function) = call else { refuse!("{call} is not an aggregate") };
+        let (params, name, result) = (&function.params, function.func.name(), Arc::clone(result));
+        if params.distinct || BLIND_TO_REPEATS.contains(&name) {
+            let clause = if params.distinct { format!("{name}(DISTINCT …)") } else { format!("{name}()") };
+            let order = params.order_by.iter().map(|sort| &sort.expr);
+            let mut inputs = params.args.iter().chain(params.filter.as_deref()).chain(order);
+            inputs.try_for_each(|input| needs.tell_apart(input, &clause))?;
+            return Ok(Self {
+                result,
+                method: Method::Unchanged(function.clone()),
+                parts: vec![],
+                digits: 0,
+            });
+        }
+
+        let error_of = function.func.inner().downcast_ref::<ErrorOf>().map(|error| error.statistic);
+        let (Some(statistic), [argument]) =
+            (error_of.or(Statistic::of(&function.func)), params.args.as_slice())
+        else {
+            refuse!(
+                "{name}() needs the rows themselves. Use count, sum or avg of one value, or query the table"
+            )
+        };
+        if !result.data_type().is_numeric() {
+            refuse!(
+                "{name}() of a {} is not a number. Convert the value, or query the table",
+                result.data_type()
+            );
+        }
+        let linear = Linear::new(argument, needs, roots)?;
+        let (method, mut parts) = match (statistic, error_of) {
+            (Statistic::Facts, _) | (Statistic::Count, None) => {
+                (Method::Estimate(statistic), vec![linear.count])
+            }
+            (_, None) => (Method::Estimate(statistic), vec![linear.count.clone(), linear.sum(needs)]),
+            _ => (
+                Method::Error(statistic, linear.terms.keys().copied().collect()),
+                errors::parts(statistic, &linear, needs),
+            ),
+        };
+        if let Some(filter) = &params.filter {
+            needs.tell_apart(filter, "FILTER")?;
+            parts = parts.into_iter().map(|part| only_if(*filter.clone(), part)).collect();
+        }
+        parts.iter().try_for_each(|part| needs.tell_apart(part, "a condition of CASE"))?;
+        Ok(Self { result, method, parts, digits: scale(&argument.get_type(roots)?) })
+    }
+
+    /// An exact sum of integers or decimals must keep every digit, or fail.
+    pub fn guard_digits(&mut self, needs: &Needs, synopsis: &Synopsis) -> Result<()> {
+        if let Some(sum) = self.parts.get(1).filter(|_| !self.result.data_type().is_floating()) {
+            if needs.measures_in(sum).any(|measure| synopsis.magnitude(measure) >= WHOLE_LIMIT) {
+                refuse!("{}", too_many_digits(self.result.name()));
+            }
+            if !matches!(sum, Expr::Column(_)) {
+                self.parts.push(abs(sum.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The result column. `total` gives a group's value of a part or an aggregate. An exact answer has no `intervals`.
+    pub fn finish(self, intervals: Option<&Arc<Intervals>>, mut total: impl FnMut(Expr) -> Expr) -> Expr {
+        let mut totals = self.parts.into_iter().map(&mut total);
+        match (self.method, intervals) {
+            (Method::Estimate(Statistic::Facts), _) => totals.next().unwrap_or_default(),
+            (Method::Estimate(statistic), _) => {
+                Finish::call(statistic, self.digits, &self.result, totals.collect())
+            }
+            (Method::Error(statistic, terms), Some(intervals)) => {
+                HalfWidth::call(statistic, terms, self.digits, intervals, totals.collect())
+            }
+            (Method::Error(..), None) => lit(0.0),
+            (Method::Unchanged(function), _) => total(Expr::AggregateFunction(function)),
+        }
+    }
+}
