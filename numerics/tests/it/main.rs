@@ -1,3 +1,5 @@
 //! The numerics' integration tests, in one binary.
 
+mod calibration;
+mod coverage;
 mod tables;
