@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
@@ -11,6 +11,7 @@ use crate::cube::CubeFactory;
 use crate::functions::{FindTable, FunctionPlanner};
 use crate::host::{Freshness, Host};
 use crate::rewrite::{AnswerFromCubes, CountErrorOfRows, ErrorOf};
+use crate::store::{Store, StoredSchema};
 
 /// Installs the extension's functions, rule, settings and file format. Calling it again does nothing.
 ///
@@ -30,10 +31,11 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
 /// Extension::new().with_read_only(true).register(&ctx)?;
 /// # datafusion::common::Result::Ok(())
 /// ```
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct Extension {
     read_only: bool,
     freshness: Option<Arc<dyn Freshness>>,
+    store: Option<Store>,
 }
 
 impl Extension {
@@ -54,7 +56,12 @@ impl Extension {
         Self { freshness: Some(freshness), ..self }
     }
 
-    /// Installs the extension in a context. If it is there already, its options are replaced.
+    /// Puts the store's cubes in the current schema, and keeps that schema's cubes in the store.
+    pub fn with_store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    /// Installs the extension in a context. If it is there already, it keeps its store and takes the other options.
     pub fn register(self, ctx: &SessionContext) -> Result<()> {
         self.install(&mut ctx.state_ref().write())
     }
@@ -67,9 +74,13 @@ impl Extension {
     }
 
     fn install(self, state: &mut SessionState) -> Result<()> {
-        state
-            .config_mut()
-            .set_extension(Arc::new(Host { read_only: self.read_only, freshness: self.freshness }));
+        let store = match (self.store, Host::of(state).store.clone()) {
+            (Some(_), Some(_)) => return plan_err!("the session already has a store, and takes only one"),
+            (Some(store), None) => Some(attach(store, state)?),
+            (None, attached) => attached,
+        };
+        let host = Host { read_only: self.read_only, freshness: self.freshness, store };
+        state.config_mut().set_extension(Arc::new(host));
         if is_installed(state) {
             return Ok(());
         }
@@ -88,6 +99,19 @@ impl Extension {
         state.add_analyzer_rule(Arc::new(rule));
         Ok(())
     }
+}
+
+fn attach(store: Store, state: &SessionState) -> Result<Arc<StoredSchema>> {
+    let options = &state.config_options().catalog;
+    let (catalog_name, schema_name) = (&options.default_catalog, &options.default_schema);
+    let catalog = state.catalog_list().catalog(catalog_name);
+    let Some((tables, catalog)) = catalog.and_then(|catalog| Some((catalog.schema(schema_name)?, catalog)))
+    else {
+        return plan_err!("a store needs the current schema, {catalog_name}.{schema_name}, to exist");
+    };
+    let schema = Arc::new(StoredSchema::new(tables, store, (catalog_name.clone(), schema_name.clone()))?);
+    catalog.register_schema(schema_name, Arc::clone(&schema) as _)?;
+    Ok(schema)
 }
 
 fn is_installed(state: &SessionState) -> bool {

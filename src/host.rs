@@ -7,6 +7,8 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, plan_err};
 
+use crate::store::StoredSchema;
+
 /// Tells the extension when one of the host's own tables has changed.
 ///
 /// A cube answers for its source only while that is known to be unchanged. The extension can check
@@ -24,6 +26,7 @@ pub trait Freshness: Debug + Send + Sync {
 pub(crate) struct Host {
     pub read_only: bool,
     pub freshness: Option<Arc<dyn Freshness>>,
+    pub store: Option<Arc<StoredSchema>>,
 }
 
 impl Host {

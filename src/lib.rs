@@ -21,9 +21,11 @@
 
 #![warn(missing_docs)]
 
+mod api;
 mod config;
 mod cube;
 mod extension;
+mod fit;
 mod fold;
 mod functions;
 mod host;
@@ -33,9 +35,15 @@ mod numbers;
 mod rewrite;
 mod session;
 mod squash;
+mod store;
 mod suggest;
 
+pub use api::{Cube, CubeColumns};
 pub use config::Settings;
 pub use extension::{Extension, register};
+pub use fit::Method;
 pub use host::Freshness;
 pub use leaf::estimating_cubes;
+pub use store::Store;
+pub use synopsis_numerics::Criterion;
+pub use synopsis_numerics::nmf::{Components, Options as NmfOptions};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{Column, Result, exec_err};
+use datafusion::common::utils::quote_identifier;
+use datafusion::common::{Column, DFSchema, Result, exec_err, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
 };
@@ -15,6 +16,21 @@ pub(crate) fn value_type(data_type: &DataType) -> &DataType {
         DataType::Dictionary(_, values) => values,
         other => other,
     }
+}
+
+/// `argument` names the list of `columns` in the error.
+pub(crate) fn expect_numeric(argument: &str, columns: &[Column], schema: &DFSchema) -> Result<()> {
+    for column in columns {
+        let data_type = schema.qualified_field_from_column(column)?.1.data_type();
+        if !value_type(data_type).is_numeric() {
+            let column = quote_identifier(&column.name);
+            return plan_err!(
+                "{argument} must be numeric, but {column} is {data_type}. Convert it in a subquery: \
+                 CAST({column} AS DOUBLE), or CAST(replace({column}, ',', '.') AS DOUBLE) if it has decimal commas"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The digits after a decimal's point; 0 for other types.

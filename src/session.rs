@@ -72,6 +72,14 @@ pub(crate) async fn compute<T: Send + 'static>(
     task.await.map_err(|error| exec_datafusion_err!("the computation did not finish: {error}"))?
 }
 
+/// Waits for I/O in code that cannot be async. It takes a thread and a runtime of its own, because
+/// the caller may be the only thread of the host's runtime.
+pub(crate) fn block_on<T: Send>(work: impl Future<Output = Result<T>> + Send) -> Result<T> {
+    let run = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work);
+    std::thread::scope(|scope| scope.spawn(run).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// For `map_err` on the numerics' results.
 pub(crate) fn from_numerics(error: Error) -> DataFusionError {
     match error {

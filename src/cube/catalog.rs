@@ -5,14 +5,21 @@ use std::sync::Arc;
 use datafusion::catalog::{CatalogProviderList, SchemaProvider};
 use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Result, TableReference, exec_err};
+use datafusion::execution::SessionState;
 use futures::FutureExt;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::{Cube, CubeTable};
 use crate::host::Host;
-use crate::session::Caller;
+use crate::session::{block_on, compute, from_numerics};
+use crate::store::{Over, StoredSchema, path_of};
 
-/// The name under which a fit is to be stored, in the current schema.
+/// Held while a cube's file and its catalog entry change, so that the two always agree. One lock
+/// serves the process, because sessions share catalogs in ways that it cannot see.
+pub(crate) static COMMITS: Mutex<()> = Mutex::new(());
+
+/// The name under which a cube is to be stored, in the current schema.
 #[derive(Debug, Clone)]
 pub(crate) struct Destination {
     pub name: String,
@@ -20,10 +27,25 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    /// Fails unless the name is free or may be replaced. Gives the cube to be replaced.
-    pub async fn check(&self, caller: &Caller) -> Result<Option<CubeTable>> {
-        Host::of(caller.state()).allow("store a cube. Leave out name")?;
-        let Some(table) = self.schema(caller)?.table(&self.name).await? else { return Ok(None) };
+    /// Fails unless the name is free or may be replaced.
+    pub async fn check(&self, state: &SessionState) -> Result<()> {
+        let host = Host::of(state);
+        host.allow("store a cube. Leave out name")?;
+        if let Some(stored) = &host.store {
+            let (catalog, (kept_catalog, kept_schema)) = (&state.config_options().catalog, &stored.place);
+            if (&catalog.default_catalog, &catalog.default_schema) != (kept_catalog, kept_schema) {
+                return exec_err!(
+                    "the store keeps the cubes of {kept_catalog}.{kept_schema} only. Make that the current schema"
+                );
+            }
+            path_of(&self.name)?;
+        }
+        self.replaced(self.schema(state)?.as_ref()).await.map(drop)
+    }
+
+    /// The cube that has the name now.
+    async fn replaced(&self, schema: &dyn SchemaProvider) -> Result<Option<CubeTable>> {
+        let Some(table) = schema.table(&self.name).await? else { return Ok(None) };
         let name = quote_identifier(&self.name);
         match table.downcast_ref::<CubeTable>() {
             Some(cube) if self.replace => Ok(Some(cube.clone())),
@@ -34,36 +56,105 @@ impl Destination {
         }
     }
 
-    pub async fn store(&self, caller: &Caller, cube: Arc<Cube>) -> Result<()> {
-        let schema = self.schema(caller)?;
-        let table = match self.check(caller).await? {
-            None => CubeTable::new(&self.name, cube),
-            Some(old) => {
-                let Some(new) = old.swap(cube) else { return Ok(()) };
-                schema.deregister_table(&self.name)?;
-                new
-            }
+    pub async fn store(&self, state: &SessionState, cube: Arc<Cube>) -> Result<()> {
+        self.check(state).await?;
+        let stored = Host::of(state).store.clone();
+        let schema = match &stored {
+            Some(stored) => Arc::clone(&stored.tables),
+            None => self.schema(state)?,
         };
-        schema.register_table(self.name.clone(), Arc::new(table))?;
-        Ok(())
+        let destination = self.clone();
+        commit(cube, stored.is_some(), move |cube, bytes| async move {
+            let old = destination.replaced(schema.as_ref()).await?;
+            if let Some(stored) = stored {
+                let over = if destination.replace { Over::Anything } else { Over::Known };
+                stored.store.write(&destination.name, bytes, over).await?;
+            }
+            match old {
+                Some(old) => swap(schema.as_ref(), &old, cube),
+                None => register(schema.as_ref(), CubeTable::new(&destination.name, cube)),
+            }
+        })
+        .await
     }
 
-    fn schema(&self, caller: &Caller) -> Result<Arc<dyn SchemaProvider>> {
-        caller.state().schema_for_ref(TableReference::bare(self.name.as_str()))
+    fn schema(&self, state: &SessionState) -> Result<Arc<dyn SchemaProvider>> {
+        state.schema_for_ref(TableReference::bare(self.name.as_str()))
     }
+}
+
+impl CubeTable {
+    /// Puts `new` in the place of `old`. Gives `false`, and changes nothing, if `old` has been replaced meanwhile.
+    pub async fn advance(&self, state: &SessionState, old: Arc<Cube>, new: Arc<Cube>) -> Result<bool> {
+        let (table, catalogs, stored) =
+            (self.clone(), Arc::clone(state.catalog_list()), Host::of(state).store.clone());
+        commit(new, stored.is_some(), move |new, bytes| async move {
+            if !Arc::ptr_eq(&table.cube(), &old) {
+                return Ok(false);
+            }
+            let holds = |schema: &dyn SchemaProvider| {
+                cube_in(schema, table.name()).filter(|held| held.is_handle_of(&table))
+            };
+            if let Some(StoredSchema { tables, store, .. }) = stored.as_deref()
+                && let Some(held) = holds(tables.as_ref())
+            {
+                store.write(table.name(), bytes, Over::Known).await?;
+                return swap(tables.as_ref(), &held, new).map(|()| true);
+            }
+            match all_schemas(catalogs.as_ref())
+                .into_iter()
+                .find_map(|schema| Some((holds(schema.as_ref())?, schema)))
+            {
+                Some((held, schema)) => swap(schema.as_ref(), &held, new).map(|()| true),
+                None => exec_err!("the cube {} has been dropped", table.name()),
+            }
+        })
+        .await
+    }
+}
+
+/// Makes a change under [`COMMITS`]. Once begun it runs to its end, even if its query is dropped.
+/// `change` gets the cube's file if `as_file`.
+async fn commit<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+    cube: Arc<Cube>,
+    as_file: bool,
+    change: impl FnOnce(Arc<Cube>, Vec<u8>) -> F + Send + 'static,
+) -> Result<T> {
+    compute(move |control| {
+        let bytes = if as_file { cube.to_bytes()? } else { vec![] };
+        let _commits = COMMITS.lock();
+        control.check().map_err(from_numerics)?;
+        block_on(change(cube, bytes))
+    })
+    .await
+}
+
+fn swap(schema: &dyn SchemaProvider, table: &CubeTable, cube: Arc<Cube>) -> Result<()> {
+    let Some(renewed) = table.swap(cube) else { return Ok(()) };
+    schema.deregister_table(table.name())?;
+    register(schema, renewed)
+}
+
+fn register(schema: &dyn SchemaProvider, table: CubeTable) -> Result<()> {
+    schema.register_table(table.name().to_string(), Arc::new(table)).map(drop)
+}
+
+fn all_schemas(catalogs: &dyn CatalogProviderList) -> Vec<Arc<dyn SchemaProvider>> {
+    let catalogs = catalogs.catalog_names().into_iter().filter_map(|name| catalogs.catalog(&name));
+    catalogs
+        .flat_map(|catalog| catalog.schema_names().into_iter().filter_map(move |name| catalog.schema(&name)))
+        .collect()
+}
+
+/// Cubes live in memory, so a table that has to be fetched is not one.
+fn cube_in(schema: &dyn SchemaProvider, name: &str) -> Option<CubeTable> {
+    schema.table(name).now_or_never()?.ok()??.downcast_ref().cloned()
 }
 
 /// Every cube of every schema, in the order of their names.
 pub(crate) fn all_cubes(catalogs: &dyn CatalogProviderList) -> Vec<CubeTable> {
-    let catalogs = catalogs.catalog_names().into_iter().filter_map(|name| catalogs.catalog(&name));
-    let schemas = catalogs
-        .flat_map(|catalog| catalog.schema_names().into_iter().filter_map(move |name| catalog.schema(&name)));
-    let cubes = schemas.flat_map(|schema| {
-        schema.table_names().into_iter().filter_map(move |name| {
-            // Cubes live in memory, so a table that has to be fetched is not one.
-            let table = schema.table(&name).now_or_never()?.ok()??;
-            table.downcast_ref::<CubeTable>().cloned()
-        })
-    });
-    cubes.sorted_by(|a, b| a.name().cmp(b.name())).collect()
+    let cubes = |schema: Arc<dyn SchemaProvider>| {
+        schema.table_names().into_iter().filter_map(move |name| cube_in(schema.as_ref(), &name))
+    };
+    all_schemas(catalogs).into_iter().flat_map(cubes).sorted_by(|a, b| a.name().cmp(b.name())).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast as cast_array;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, FieldRef, Float64Type};
-use datafusion::common::{Column, Result, exec_err, resources_err};
+use datafusion::common::{Column, Result, exec_err, plan_err, resources_err};
 use datafusion::functions::math::expr_fn::round;
 use datafusion::functions_aggregate::expr_fn::{count, sum};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
@@ -16,7 +16,7 @@ use synopsis_numerics::{Cells, Control, Measure};
 
 use super::{Columns, Dimension};
 use crate::members::{Encoder, sort_members};
-use crate::numbers::{checked_number, checked_weight, scale, value_type};
+use crate::numbers::{checked_number, checked_weight, expect_numeric, scale, value_type};
 use crate::session::{Caller, compute, from_numerics};
 
 /// Which cells to read.
@@ -29,6 +29,35 @@ pub(crate) struct CellQuery {
 }
 
 impl CellQuery {
+    pub fn new(
+        table: LogicalPlan,
+        dimensions: Vec<Column>,
+        measures: Vec<Column>,
+        weight: Option<Column>,
+    ) -> Result<Self> {
+        if dimensions.is_empty() {
+            return plan_err!("dims needs at least one column");
+        }
+        if let Some(both) = dimensions.iter().chain(&measures).duplicates().next() {
+            return plan_err!(
+                "{} is in both dims and measures, or twice in one. sum and avg work on dimensions too",
+                both.name
+            );
+        }
+        expect_numeric("measures", &measures, table.schema())?;
+        expect_numeric("weight", weight.as_slice(), table.schema())?;
+        Ok(Self { table, dimensions, measures, weight })
+    }
+
+    /// As [`Self::read`], but a table of no facts is an error.
+    pub async fn read_facts(&self, caller: &Caller) -> Result<(Columns, Cells)> {
+        let (columns, cells) = self.read(caller).await?;
+        if cells.is_empty() {
+            return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
+        }
+        Ok((columns, cells))
+    }
+
     /// The table's non-empty cells. Each dimension's members are in sort order.
     pub async fn read(&self, caller: &Caller) -> Result<(Columns, Cells)> {
         let max_cells = caller.settings().max_cells;
@@ -48,8 +77,10 @@ impl CellQuery {
         compute(move |control| query.encode(batches, control)).await
     }
 
+    /// Nullable whatever the table says, since rows added later may have NULLs.
     fn field(&self, column: &Column) -> Result<FieldRef> {
-        Ok(Arc::clone(self.table.schema().qualified_field_from_column(column)?.1))
+        let (_, field) = self.table.schema().qualified_field_from_column(column)?;
+        Ok(Arc::new(field.as_ref().clone().with_nullable(true)))
     }
 
     /// Its columns: the dimensions, the facts, then a count and a sum for each measure.
@@ -145,9 +176,6 @@ fn append_units(sums: &ArrayRef, numbers: &mut Vec<f64>) -> Result<()> {
 }
 
 fn check_totals(columns: &Columns, cells: &Cells) -> Result<()> {
-    if cells.is_empty() {
-        return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
-    }
     let facts = cells.total();
     if facts >= i64::MAX as f64 {
         return exec_err!("the weights add up to {facts:e}, which overflows a count. Scale them down");

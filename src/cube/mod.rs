@@ -14,10 +14,10 @@ use datafusion::common::{Result, exec_datafusion_err};
 use synopsis_numerics::Synopsis;
 use synopsis_numerics::nmf::Nmf;
 
-pub(crate) use catalog::{Destination, all_cubes};
+pub(crate) use catalog::{COMMITS, Destination, all_cubes};
 pub(crate) use cells::CellQuery;
 pub(crate) use file::{CubeFactory, CubeFile};
-pub(crate) use source::{Identity, Source, Stamp};
+pub(crate) use source::{Identity, Source, Stamp, plan_hash};
 pub(crate) use table::CubeTable;
 
 #[derive(Debug)]

@@ -23,6 +23,12 @@ use crate::host::Host;
 pub(crate) struct Source {
     /// The table argument of the fit, as SQL.
     pub sql: String,
+    /// The column that the fit took weights from.
+    pub weight: Option<String>,
+    /// A call in SQL that fits the cube again, unless that would lose rows or cannot be said.
+    pub call: Option<String>,
+    /// The [`plan_hash`] of the table argument.
+    pub plan: u64,
     /// Every table that the fit read, as it was then. `None` if a change could go unnoticed.
     pub stamps: Option<Vec<Stamp>>,
     /// If the cube stands for the one table that it read, how each of its columns derives from that table's.
@@ -46,6 +52,11 @@ impl Source {
     pub fn stands_for(&self) -> Option<&Stamp> {
         self.definitions.as_ref().and(self.stamps.as_ref()?.first())
     }
+}
+
+/// Changes when a view or a subquery comes to mean something else.
+pub(crate) fn plan_hash(plan: &LogicalPlan) -> u64 {
+    xxh3_64(plan.display_indent_schema().to_string().as_bytes())
 }
 
 /// A table at one moment.

@@ -33,6 +33,10 @@ impl CubeTable {
         scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
     }
 
+    pub fn is_handle_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.current, &other.current)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

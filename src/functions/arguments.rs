@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 use itertools::Itertools;
 
 use super::Function;
-use crate::numbers::value_type;
+use crate::numbers::expect_numeric;
 use crate::suggest::hint;
 
 pub(super) struct Arguments<'a> {
@@ -88,6 +88,12 @@ impl<'a> Arguments<'a> {
     /// The unread arguments by name, as SQL.
     pub fn as_written(&self) -> Vec<(&'static str, String)> {
         self.unread.iter().map(|(name, value)| (*name, value.to_string())).collect()
+    }
+
+    /// A call of this function, as SQL, with the arguments that are not yet read.
+    pub fn unread_as_call(&self) -> String {
+        let arguments = self.unread.iter().map(|(name, value)| format!("\"{name}\" => {value}"));
+        format!("{}({})", self.function.name, arguments.format(", "))
     }
 
     /// The argument as it was written.
@@ -178,17 +184,7 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn expect_numeric(&self, name: &str, columns: &[Column], schema: &DFSchema) -> Result<()> {
-        for column in columns {
-            let data_type = schema.qualified_field_from_column(column)?.1.data_type();
-            if !value_type(data_type).is_numeric() {
-                let column = quote_identifier(&column.name);
-                return Err(self.error(format!(
-                    "{name} must be numeric, but {column} is {data_type}. Convert it in a subquery: \
-                     CAST({column} AS DOUBLE)"
-                )));
-            }
-        }
-        Ok(())
+        expect_numeric(name, columns, schema).map_err(|error| self.error(error.message()))
     }
 
     pub fn resolve_columns(&self, name: &str, written: &ast::Expr, schema: &DFSchema) -> Result<Vec<Column>> {

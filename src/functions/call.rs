@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
+use crate::fit::Fit;
 use crate::leaf::{Batches, LeafExec};
 use crate::session::Caller;
 
@@ -40,8 +41,10 @@ pub(super) fn result_schema(users: &[FieldRef], added: impl IntoIterator<Item = 
 
 #[derive(Clone)]
 pub(super) struct Call {
-    schema: SchemaRef,
-    run: Arc<dyn Fn(Caller) -> BoxFuture<'static, Result<Rows>> + Send + Sync>,
+    pub schema: SchemaRef,
+    /// The fit, if that is what the call does.
+    pub fit: Option<Fit>,
+    pub run: Arc<dyn Fn(Caller) -> BoxFuture<'static, Result<Rows>> + Send + Sync>,
 }
 
 impl Call {
@@ -51,7 +54,11 @@ impl Call {
         I: Clone + Send + Sync + 'static,
         F: Future<Output = Result<Rows>> + Send + 'static,
     {
-        Self { schema: schema.into(), run: Arc::new(move |caller| run(input.clone(), caller).boxed()) }
+        Self {
+            schema: schema.into(),
+            fit: None,
+            run: Arc::new(move |caller| run(input.clone(), caller).boxed()),
+        }
     }
 
     fn start(&self, caller: Caller, projection: Option<Vec<usize>>) -> Batches {

@@ -1,85 +1,87 @@
-//! What the fitting functions share: their common arguments, and the way from rows to a stored cube.
+//! What the fitting functions share: their common arguments, and storing the cube under its name.
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use synopsis_numerics::{Cells, Control, Criterion, Synopsis};
+use arrow::datatypes::Schema;
+use datafusion::common::{Result, exec_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
+use synopsis_numerics::Criterion;
 
-use super::Arguments;
-use crate::cube::{CellQuery, Columns, Cube, Destination, Source, Stamp};
-use crate::rewrite::definitions;
-use crate::session::{Caller, compute, from_numerics};
+use super::call::Rows;
+use super::{Arguments, Call, CallTable};
+use crate::cube::{CellQuery, Cube, Destination, plan_hash};
+use crate::fit::{Fit, Method};
+use crate::rewrite::reads;
+use crate::session::Caller;
 
 pub(super) const CRITERIA: [(&str, Criterion); 2] = [("aic", Criterion::Aic), ("bic", Criterion::Bic)];
 
-#[derive(Debug, Clone)]
-pub(super) struct Fit {
+/// Makes a function's result from the cube that it fitted, and the cube's name.
+type Present = fn(Option<String>, Arc<Cube>, Caller) -> BoxFuture<'static, Result<Rows>>;
+
+pub(super) struct FitArguments {
     pub cells: CellQuery,
-    source: String,
+    table: String,
+    call: String,
     destination: Option<Destination>,
 }
 
-impl Fit {
-    /// Reads `table`, `dims`, `measures`, `weight`, `name` and `replace`.
+impl FitArguments {
+    /// Reads `table`, `dims`, `measures`, `weight`, `name` and `replace`, before any other argument.
     pub fn new(arguments: &mut Arguments) -> Result<Self> {
-        let table = arguments.required("table", Arguments::table)?;
-        let schema = table.schema();
-        let dimensions = arguments.required("dims", |arguments, name| arguments.columns(name, schema))?;
-        if dimensions.is_empty() {
-            return Err(arguments.misuse("dims needs at least one column"));
-        }
-        let measures = arguments.columns("measures", schema)?.unwrap_or_default();
-        arguments.expect_numeric("measures", &measures, schema)?;
-        if let Some(both) = measures.iter().find(|measure| dimensions.contains(measure)) {
-            return Err(arguments.error(format!(
-                "{} is in both dims and measures. Keep it in dims: sum and avg work on dimensions too",
-                both.name
-            )));
-        }
-        let weight = arguments.weight(schema)?;
-
         let destination = match arguments.text("name")? {
             Some(name) if name.is_empty() => return Err(arguments.error("name cannot be empty")),
             Some(name) => Some(Destination { name, replace: arguments.flag("replace")?.unwrap_or(false) }),
             None if arguments.has("replace") => return Err(arguments.error("replace needs name => '…'")),
             None => None,
         };
-        let cells = CellQuery { table: table.plan, dimensions, measures, weight };
-        Ok(Self { cells, source: table.sql, destination })
+        let call = arguments.unread_as_call();
+
+        let table = arguments.required("table", Arguments::table)?;
+        let schema = table.schema();
+        let dimensions = arguments.required("dims", |arguments, name| arguments.columns(name, schema))?;
+        let measures = arguments.columns("measures", schema)?.unwrap_or_default();
+        let weight = arguments.column("weight", schema)?;
+        let cells = CellQuery::new(table.plan, dimensions, measures, weight);
+        let cells = cells.map_err(|error| arguments.error(error.message()))?;
+        Ok(Self { cells, table: table.sql, call, destination })
     }
 
-    /// The cells, and a record of the source as it was while they were read.
-    async fn read(&self, caller: &Caller) -> Result<(Source, Columns, Cells)> {
-        let CellQuery { table, dimensions, measures, weight } = &self.cells;
-        let before = Stamp::all(table, caller.state()).await?;
-        let (columns, cells) = self.cells.read(caller).await?;
-        let after = Stamp::all(table, caller.state()).await?;
-        let source = Source {
-            sql: self.source.clone(),
-            stamps: after.filter(|after| before.as_ref() == Some(after)),
-            definitions: definitions(table, dimensions.iter().chain(measures)).filter(|_| weight.is_none()),
-        };
-        Ok((source, columns, cells))
+    pub fn call(self, method: Method, schema: Schema, present: Present) -> Call {
+        let fit = Fit { cells: self.cells, method, table: self.table, call: Some(self.call) };
+        Call { fit: Some(fit.clone()), ..Call::new(schema, (fit, self.destination, present), run) }
     }
+}
 
-    /// Reads the cells, fits them with `method`, and stores the cube if it has a name.
-    pub async fn run(
-        self,
-        caller: &Caller,
-        method: impl FnOnce(&Columns, &Cells, &Control) -> synopsis_numerics::Result<Synopsis> + Send + 'static,
-    ) -> Result<Arc<Cube>> {
-        if let Some(destination) = &self.destination {
-            destination.check(caller).await?;
-        }
-        let (source, columns, cells) = self.read(caller).await?;
-        let cube = compute(move |control| {
-            let synopsis = method(&columns, &cells, control).map_err(from_numerics)?;
-            Ok(Arc::new(Cube { columns, synopsis: Arc::new(synopsis), source }))
-        })
-        .await?;
-        if let Some(destination) = &self.destination {
-            destination.store(caller, Arc::clone(&cube)).await?;
-        }
-        Ok(cube)
+async fn run(
+    (mut fit, destination, present): (Fit, Option<Destination>, Present),
+    caller: Caller,
+) -> Result<Rows> {
+    let Some(destination) = destination else {
+        return present(None, fit.run(&caller).await?, caller).await;
+    };
+    destination.check(caller.state()).await?;
+    // A call that names a CTE means something else, or nothing, outside its statement.
+    let again = plan_again(fit.call.as_deref().unwrap_or_default(), &caller).await;
+    fit.call
+        .take_if(|_| !again.is_ok_and(|again| plan_hash(&again.cells.table) == plan_hash(&fit.cells.table)));
+
+    let cube = fit.run(&caller).await?;
+    destination.store(caller.state(), Arc::clone(&cube)).await?;
+    present(Some(destination.name), cube, caller).await
+}
+
+/// The fit that a call stands for now. The text may come from a file, so nothing else in it is ever run.
+pub(super) async fn plan_again(call: &str, caller: &Caller) -> Result<Fit> {
+    let plan = caller.state().create_logical_plan(&format!("SELECT * FROM {call}")).await?;
+    if let [LogicalPlan::TableScan(scan)] = plan.inputs().as_slice()
+        && let Some(table) = source_as_provider(&scan.source)?.downcast_ref::<CallTable>()
+        && let Some(fit) = &table.call.fit
+        && !reads(&fit.cells.table, |table| table.is::<CallTable>())?
+    {
+        return Ok(fit.clone());
     }
+    exec_err!("{call} is not a fit of plain tables")
 }

@@ -1,13 +1,12 @@
 //! `nmf_fit(table, dims [, M])`: models a table as a mixture of M components, and returns their profiles.
 
 use datafusion::common::Result;
-use synopsis_numerics::nmf::{self, Components, Options};
-use synopsis_numerics::{Criterion, DEFAULT_SEED, Model, Synopsis};
+use synopsis_numerics::nmf::{Components, Options};
+use synopsis_numerics::{Criterion, DEFAULT_SEED};
 
-use super::call::Rows;
-use super::fit::{CRITERIA, Fit};
+use super::fit::{CRITERIA, FitArguments};
 use super::{Arguments, Call, Function, cube_profiles};
-use crate::session::Caller;
+use crate::fit::Method;
 
 pub(super) const FUNCTION: Function = Function {
     name: "nmf_fit",
@@ -29,7 +28,7 @@ pub(super) const FUNCTION: Function = Function {
 };
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let fit = Fit::new(arguments)?;
+    let fit = FitArguments::new(arguments)?;
     let components =
         (arguments.count("M")?, arguments.choice("criterion", &CRITERIA)?, arguments.number("max_g2")?);
     let components = match components {
@@ -50,13 +49,7 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
         max_iterations: arguments.count("max_iterations")?,
         ..Options::default()
     };
-    Ok(Call::new(cube_profiles::schema(), (fit, options), run))
-}
-
-async fn run((fit, options): (Fit, Options), caller: Caller) -> Result<Rows> {
-    let options = Options { max_parameters: caller.settings().max_parameters, ..options };
-    let cube = fit.run(&caller, move |_, cells, control| {
-        Synopsis::new(cells, nmf::fit(cells, &options, control)?.map(Model::Nmf), control)
-    });
-    cube_profiles::rows(cube.await?)
+    Ok(fit.call(Method::Nmf(options), cube_profiles::schema(), |_, cube, _| {
+        Box::pin(async { cube_profiles::rows(cube) })
+    }))
 }

@@ -46,6 +46,7 @@ use crate::config::Settings;
 use crate::cube::{CubeTable, all_cubes};
 pub(crate) use errors::{CountErrorOfRows, ErrorOf};
 use query::Query;
+pub(crate) use query::reads;
 pub(crate) use standing::definitions;
 
 #[derive(Debug)]

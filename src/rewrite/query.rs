@@ -63,7 +63,7 @@ pub(super) fn find_scan<'a>(plan: &'a LogicalPlan, matches: IsFacts) -> Option<&
 }
 
 /// Whether `plan` or any of its subqueries scans a matching table.
-pub(super) fn reads(plan: &LogicalPlan, matches: impl Fn(&dyn TableProvider) -> bool) -> Result<bool> {
+pub(crate) fn reads(plan: &LogicalPlan, matches: impl Fn(&dyn TableProvider) -> bool) -> Result<bool> {
     let visit = |node: &LogicalPlan| match node {
         LogicalPlan::TableScan(scan)
             if source_as_provider(&scan.source).is_ok_and(|table| matches(table.as_ref())) =>

@@ -1,5 +1,6 @@
 //! The session that the command line runs its statements in.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -11,15 +12,25 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use datafusion_synopsis::{Extension, Store};
 
-pub fn session(memory_limit: Option<usize>) -> Result<SessionContext> {
-    let mut runtime = RuntimeEnvBuilder::new();
+use crate::output::note;
+
+pub async fn session(memory_limit: Option<usize>, store: Option<&Path>) -> Result<SessionContext> {
+    // A cached listing would hide files that arrive while the session lasts.
+    let mut runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
     if let Some(bytes) = memory_limit {
         runtime = runtime.with_memory_limit(bytes, 1.0);
     }
     let config = SessionConfig::new().with_information_schema(true);
     let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
-    datafusion_synopsis::register(&ctx)?;
+    let mut extension = Extension::new();
+    if let Some(folder) = store {
+        let store = Store::in_folder(folder).await?;
+        store.problems().for_each(|problem| note(format_args!("Warning: {problem}")));
+        extension = extension.with_store(store);
+    }
+    extension.register(&ctx)?;
     Ok(ctx)
 }
 

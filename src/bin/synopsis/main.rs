@@ -38,6 +38,9 @@ struct Flags {
     /// Print each statement's time on stderr, as the table format always does
     #[arg(long)]
     timing: bool,
+    /// Keep cubes in this folder across runs
+    #[arg(long, value_name = "DIR", global = true)]
+    store: Option<PathBuf>,
     /// The most memory for queries and fits, such as 4g
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<usize>,
@@ -60,7 +63,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(flags: Flags) -> Result<()> {
-    let mut engine = Engine::new(engine::session(flags.memory_limit)?);
+    let mut engine = Engine::new(engine::session(flags.memory_limit, flags.store.as_deref()).await?);
     let mut output = Output::new(flags.format, flags.timing);
 
     let mut scripts: Vec<(String, Box<dyn BufRead>)> = vec![];

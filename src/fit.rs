@@ -1,0 +1,75 @@
+//! The way from a table's rows to a cube, for SQL and for Rust callers alike.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use synopsis_numerics::{Cells, Control, Model, Synopsis, nmf};
+
+use crate::config::Settings;
+use crate::cube::{CellQuery, Columns, Cube, Source, Stamp, plan_hash};
+use crate::rewrite::definitions;
+use crate::session::{Caller, compute, from_numerics};
+
+/// Which model to fit, with its options. The session's limits hold whatever these say.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Method {
+    /// As `nmf_fit`.
+    Nmf(nmf::Options),
+}
+
+impl Method {
+    fn fit(
+        self,
+        _columns: &Columns,
+        cells: &Cells,
+        settings: Settings,
+        control: &Control,
+    ) -> Result<Synopsis> {
+        let synopsis = match self {
+            Self::Nmf(options) => {
+                let options = nmf::Options { max_parameters: settings.max_parameters, ..options };
+                nmf::fit(cells, &options, control)
+                    .and_then(|fit| Synopsis::new(cells, fit.map(Model::Nmf), control))
+            }
+        };
+        synopsis.map_err(from_numerics)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Fit {
+    pub cells: CellQuery,
+    pub method: Method,
+    /// The table, as SQL.
+    pub table: String,
+    /// A call in SQL that makes this fit again.
+    pub call: Option<String>,
+}
+
+impl Fit {
+    pub async fn run(self, caller: &Caller) -> Result<Arc<Cube>> {
+        let before = Stamp::all(&self.cells.table, caller.state()).await?;
+        let (columns, cells) = self.cells.read_facts(caller).await?;
+        let (source, settings) = (self.source(before, caller).await?, caller.settings());
+        compute(move |control| {
+            let synopsis = Arc::new(self.method.fit(&columns, &cells, settings, control)?);
+            Ok(Arc::new(Cube { columns, synopsis, source }))
+        })
+        .await
+    }
+
+    /// The record of a source that has just been read, and was stamped `before` that.
+    pub async fn source(&self, before: Option<Vec<Stamp>>, caller: &Caller) -> Result<Source> {
+        let CellQuery { table, dimensions, measures, weight } = &self.cells;
+        let after = Stamp::all(table, caller.state()).await?;
+        Ok(Source {
+            sql: self.table.clone(),
+            weight: weight.as_ref().map(|column| column.name.clone()),
+            call: self.call.clone(),
+            plan: plan_hash(table),
+            stamps: after.filter(|after| before.as_ref() == Some(after)),
+            definitions: definitions(table, dimensions.iter().chain(measures)).filter(|_| weight.is_none()),
+        })
+    }
+}
