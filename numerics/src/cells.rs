@@ -122,7 +122,7 @@ impl Measure {
     }
 }
 
-fn take<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+pub(crate) fn take<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
     rows.iter().map(|&row| values[row as usize]).collect()
 }
 

@@ -5,6 +5,7 @@
 
 mod calibration;
 mod cells;
+pub mod check;
 mod control;
 mod error;
 mod estimator;
@@ -12,6 +13,9 @@ pub mod glm;
 mod lanes;
 pub mod nmf;
 mod pieces;
+mod keys;
+pub mod loglinear;
+pub mod outliers;
 mod ranks;
 mod request;
 mod selection;

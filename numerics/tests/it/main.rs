@@ -2,4 +2,7 @@
 
 mod calibration;
 mod coverage;
+mod diagnostics;
+mod loglinear;
+mod loglinear_queries;
 mod tables;

@@ -9,8 +9,8 @@ pub struct Table {
     pub counts: &'static [u32],
 }
 
-/// Table 1 of Goutte, Missaoui and Boujenoui, "Data Cube Approximation and Mining using
-/// Probabilistic Modeling": 214 Canadian firms.
+/// Table 1 of Missaoui, Goutte, Kouomou Choupo and Boujenoui, "A Probabilistic Model for Data Cube
+/// Compression and Query Approximation": 214 firms.
 pub const GOVERNANCE: Table = Table {
     names: &["qi", "duality", "size", "ussx"],
     shape: &[3, 2, 4, 2],

@@ -1,0 +1,242 @@
+//! Hierarchical log-linear models, on sparse tables throughout.
+//!
+//! 1. The terms are given, or a [search](Terms::Search) picks them.
+//! 2. The model is cut into irreducible components. A component of one term is its observed margin.
+//! 3. Any other is fitted by accelerated IPF, on the cells that its margins allow.
+//! 4. A measure's mean is a sum of effects on the same terms. If it has NULLs, its non-NULL count is
+//!    a log-linear model of its own: never negative, but outside the terms it may pass the facts.
+
+mod anderson;
+mod effects;
+mod factor;
+mod ipf;
+mod model;
+mod network;
+mod order;
+mod query;
+mod scorer;
+mod search;
+mod terms;
+
+use itertools::{Itertools, izip};
+use rayon::prelude::*;
+
+pub use effects::Effect;
+use factor::{Factor, Lanes};
+use ipf::{Ipf, Stop};
+pub use model::{LogLinear, Parts, Term};
+use network::Network;
+use terms::{Decomposition, Dims, describe, maximal, parameters};
+
+use crate::{Candidate, Cells, Control, Criterion, Error, Fitted, Result, Score};
+
+/// The default of [`Options::max_cells`].
+pub const DEFAULT_MAX_CELLS: usize = 50_000_000;
+/// The most terms of a formula.
+const MAX_TERMS: usize = 2000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    pub terms: Terms,
+    /// The share of the facts by which the fitted margins may differ from the observed ones, in total.
+    /// By default 1e-6, and small tables go on to 1e-11.
+    pub tolerance: Option<f64>,
+    /// The most sweeps of IPF. By default 10,000, and down to 100 on the largest tables.
+    pub max_iterations: Option<usize>,
+    /// The most rows of a margin, of IPF's tables together, and of a table made to answer a request.
+    pub max_cells: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let terms = Terms::Search { direction: Direction::Backward, rule: Rule::Criterion(Criterion::Aic) };
+        Self { terms, tolerance: None, max_iterations: None, max_cells: DEFAULT_MAX_CELLS }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Terms {
+    /// Each term's dimensions, in any order. Main effects are always included.
+    Given(Vec<Vec<usize>>),
+    Search {
+        direction: Direction,
+        rule: Rule,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Backward,
+    Forward,
+}
+
+/// What decides whether a term is worth its parameters.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rule {
+    Criterion(Criterion),
+    /// The likelihood-ratio test at this level.
+    Test {
+        alpha: f64,
+    },
+}
+
+/// Fits a model by maximum likelihood. The dimensions' `names` go into descriptions and messages.
+pub fn fit(
+    cells: &Cells,
+    names: &[String],
+    options: &Options,
+    control: &Control,
+) -> Result<Fitted<LogLinear>> {
+    validate(cells, options)?;
+    let width = cells.shape.len();
+    let (terms, mut search) = match options.terms {
+        Terms::Given(ref terms) => {
+            let given = terms.iter().map(|term| Dims::of(term.iter().copied()));
+            (maximal(given.chain((0..width).map(Dims::one))), vec![])
+        }
+        Terms::Search { direction, rule } => {
+            search::select(cells, names, direction, rule, options.max_cells, control)?
+        }
+    };
+    let (fitted, saturated) =
+        rayon::join(|| fit_terms(cells, names, &terms, options, control), || x_ln_x(&cells.facts));
+    let (model, converged) = fitted?;
+
+    let (mut x_ln_fit, lanes) = (0.0, Lanes::facts());
+    for piece in model.pieces(Dims::of(0..width), &lanes) {
+        for table in &piece.tables {
+            let observed = model.observed(table.dims, &lanes).expect("a table lies in a term");
+            x_ln_fit += x_ln_y(&observed.lanes[0], &table.lanes[0]);
+        }
+        x_ln_fit -= piece.divisor.map_or(0.0, |margin| x_ln_x(&margin.lanes[0]));
+    }
+    let g2 = if terms.len() == 1 { 0.0 } else { (2.0 * (saturated - x_ln_fit)).max(0.0) };
+    let score = Score { parameters: parameters(&terms, &cells.shape), g2 };
+
+    let description = describe(&terms, names);
+    let chosen = Candidate { model: description.clone(), score, chosen: true };
+    match search.iter_mut().find(|candidate| candidate.model == description) {
+        Some(candidate) => *candidate = chosen,
+        None => search.push(chosen),
+    }
+    let margins = &model.parts.margins;
+    let stored = margins.iter().map(|term| term.cells.len() as f64).sum::<f64>();
+    let log_likelihood = x_ln_fit - x_ln_x(&[margins[0].cells.total()]);
+    let nonzero_parameters = score.parameters.min(stored - 1.0);
+    Ok(Fitted { model, description, score, nonzero_parameters, log_likelihood, converged, search })
+}
+
+fn validate(cells: &Cells, options: &Options) -> Result<()> {
+    let width = cells.shape.len();
+    if width > Dims::CAPACITY {
+        let most = Dims::CAPACITY;
+        return Err(Error::TooLarge(format!(
+            "a log-linear model takes at most {most} dimensions, not {width}"
+        )));
+    }
+    let problem = match (&options.terms, options.tolerance) {
+        _ if width == 0 => "a log-linear model needs at least one dimension".into(),
+        _ if cells.is_empty() => "the table has no facts to fit".into(),
+        _ if options.max_iterations == Some(0) => "max_iterations must be at least 1".into(),
+        (_, Some(tolerance)) if !(tolerance > 0.0 && tolerance.is_finite()) => {
+            format!("tolerance must be a positive number, not {tolerance}")
+        }
+        (&Terms::Search { rule: Rule::Test { alpha }, .. }, _) if !(alpha > 0.0 && alpha < 1.0) => {
+            format!("alpha must lie between 0 and 1, not {alpha}")
+        }
+        (Terms::Given(terms), _) if terms.iter().flatten().any(|&d| d >= width) => {
+            format!("a term names a dimension beyond the cube's {width}")
+        }
+        (Terms::Given(terms), _) if terms.len() > MAX_TERMS => {
+            let count = terms.len();
+            return Err(Error::TooLarge(format!("a formula takes at most {MAX_TERMS} terms, not {count}")));
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(problem))
+}
+
+/// The model of these terms, and whether it converged.
+fn fit_terms(
+    cells: &Cells,
+    names: &[String],
+    terms: &[Dims],
+    options: &Options,
+    control: &Control,
+) -> Result<(LogLinear, bool)> {
+    let max_cells = options.max_cells;
+    let too_large = |what: &str, dims: Dims, remedy: &str| {
+        Error::TooLarge(format!(
+            "{what} {} needs more than {max_cells} cells; {remedy}, use coarser dimensions, or raise \
+             synopsis.max_cells",
+            dims.iter().map(|d| &names[d]).join(", ")
+        ))
+    };
+    let has_nulls = cells.measures.iter().map(|measure| measure.count != cells.facts).collect_vec();
+    let lanes = Lanes::new(0..has_nulls.len(), &has_nulls);
+    let table = Factor::view(Dims::of(0..cells.shape.len()), cells, &lanes);
+    let margin = |&term: &Dims| {
+        control.check()?;
+        let margin = table.sum_to(term);
+        if margin.len() > max_cells {
+            return Err(too_large("the term over", term, "split the term"));
+        }
+        Ok(margin)
+    };
+    let margins: Vec<Factor> = terms.par_iter().map(margin).collect::<Vec<_>>().into_iter().try_collect()?;
+
+    let Decomposition { components, separators } = Decomposition::new(terms);
+    let one_way = (0..cells.shape.len()).map(Dims::one);
+    let essential = maximal(separators.into_iter().chain(one_way));
+    let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations };
+    let (mut factors, mut converged) = (vec![], true);
+    for component in components.into_iter().filter(|terms| terms.len() > 1) {
+        let dims = Dims::union(component.iter().copied());
+        let sub_margin = |&term: &Dims| {
+            margins.iter().find(|margin| margin.dims.covers(term)).expect("it lies in a term").sum_to(term)
+        };
+        let observed = component.iter().map(sub_margin).collect_vec();
+        let network = Network::new(&observed, &cells.shape, max_cells, control)?.ok_or_else(|| {
+            too_large("fitting the cycle of terms among", dims, "drop terms that close cycles")
+        })?;
+        let essential = maximal(essential.iter().map(|&set| set & dims));
+        let ipf = Ipf::new(&observed, network, &essential, control);
+
+        let mut solved: Vec<Vec<Vec<f64>>> = vec![];
+        for (lane, &weight) in lanes.weight_of.iter().enumerate() {
+            let solution = if lane == weight {
+                ipf.weights(lane, stop)?
+            } else {
+                ipf.sums(lane, weight, &solved[weight], stop)?
+            };
+            converged &= solution.converged;
+            solved.push(solution.factors);
+        }
+        let factor = |(term, mut table): (usize, Factor)| {
+            table.lanes = solved.iter_mut().map(|lane| std::mem::take(&mut lane[term]).into()).collect();
+            Term::new(table, &lanes)
+        };
+        factors.push(observed.into_iter().enumerate().map(factor).collect());
+    }
+    let margins = margins.into_iter().map(|margin| Term::new(margin, &lanes)).collect();
+    Ok((Parts { shape: cells.shape.clone(), margins, factors, max_cells }.try_into()?, converged))
+}
+
+/// Σ x ln y, over the positive x.
+fn x_ln_y(x: &[f64], y: &[f64]) -> f64 {
+    izip!(x, y).filter(|(x, _)| **x > 0.0).map(|(x, y)| x * y.ln()).sum()
+}
+
+/// Σ x ln x. Most cells hold a few whole facts, so those are tallied and share their logarithms.
+fn x_ln_x(values: &[f64]) -> f64 {
+    let (mut tally, mut sum) = ([0_usize; 256], 0.0);
+    for &x in values {
+        if f64::from(x as u8) == x {
+            tally[usize::from(x as u8)] += 1;
+        } else {
+            sum += x * x.ln();
+        }
+    }
+    let small = izip!(0_u32.., tally).skip(2).filter(|&(_, count)| count > 0);
+    sum + small.map(|(x, count)| count as f64 * f64::from(x) * f64::from(x).ln()).sum::<f64>()
+}
