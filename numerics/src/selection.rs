@@ -47,7 +47,7 @@ impl Score {
 
     /// The chance of so large a deviance if the model were true. `None` without degrees of freedom.
     pub fn p_value(self, cells: f64) -> Option<f64> {
-        let df = self.df(cells);
+        let df = Some(self.df(cells)).filter(|df| df.is_finite())?;
         if df > 0.0 && self.g2 < df - 40.0 * df.sqrt() {
             // The tail is 1 to the last bit, and its series would take about √df terms to say so.
             return Some(1.0);
