@@ -3,7 +3,9 @@
 //! 1. An iteration is one EM step, taken from a point ahead of the current model along its last move.
 //! 2. The momentum grows as Nesterov's does. A step that lowers the likelihood is dropped, and the momentum too.
 //! 3. Starts run in rounds, each longer than the last, after which the worse half is dropped.
-//! 4. Effort is bounded by counted work: a small cube gets hundreds of starts, a large one a single start.
+//! 4. EM cannot move a spare component to two clusters that share one. So the winner is *regrouped* a few times:
+//!    each component is split in two, and after some iterations the most similar ones are merged.
+//! 5. Effort is bounded by counted work: a small cube gets hundreds of starts, a large one a single start.
 
 use std::collections::VecDeque;
 use std::sync::OnceLock;
@@ -16,6 +18,7 @@ use rayon::prelude::*;
 use super::Options;
 use super::kernel::{Kernel, vectorized};
 use super::layout::Layout;
+use super::merge;
 use super::real::Real;
 use super::tally::{self, Tally, row, row_mut};
 use crate::{Control, Result};
@@ -28,9 +31,14 @@ const FINE_TOLERANCE: f64 = 1e-12;
 const SINGLE_TOLERANCE: f64 = 1e-6;
 /// The gain is averaged over this many iterations, since momentum makes it uneven.
 const WINDOW: usize = 8;
+/// Weak structure takes a random start this many iterations to find, all of them with little gain.
+const PATIENCE: usize = 100;
 const MAX_ITERATIONS: usize = 10_000;
-/// The [`Layout::work`] spent on a race, and on going beyond [`TOLERANCE`].
+/// The iterations that follow a split, and a merge.
+const SETTLING: usize = 12;
+/// The [`Layout::work`] spent on a race, on regrouping, and on going beyond [`TOLERANCE`].
 const RACE_WORK: f64 = 6e8;
+const REGROUP_WORK: f64 = 2e8;
 const POLISH_WORK: f64 = 1e8;
 const MOST_STARTS: usize = 512;
 /// The iterations of a race's first round.
@@ -90,8 +98,7 @@ impl<'a> Em<'a> {
     /// The best model found. Splitting a `smaller` model gives some of the starts.
     pub fn fit(&self, components: usize, smaller: Option<&Tally>) -> Result<Climb> {
         let start = |index: usize| {
-            let seed = self.options.seed.wrapping_mul(1 << 32 | 1).wrapping_add(index as u64);
-            let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
+            let rng = &mut self.rng(index);
             Climb::new(match smaller {
                 Some(smaller) if index.is_multiple_of(8) => {
                     tally::split(self.layout, smaller, components, rng)
@@ -106,7 +113,15 @@ impl<'a> Em<'a> {
             winners.push(self.race((first..starts.min(first + heat)).map(start).collect())?);
             keep_best(&mut winners, 1);
         }
-        Ok(winners.swap_remove(0))
+        let mut winner = self.regroup(winners.swap_remove(0), &mut self.rng(starts))?;
+        self.advance(&mut winner, usize::MAX)?;
+        Ok(winner)
+    }
+
+    fn rng(&self, stream: usize) -> Xoshiro256PlusPlus {
+        Xoshiro256PlusPlus::seed_from_u64(
+            self.options.seed.wrapping_mul(1 << 32 | 1).wrapping_add(stream as u64),
+        )
     }
 
     pub fn affordable_starts(&self, components: usize) -> usize {
@@ -118,26 +133,62 @@ impl<'a> Em<'a> {
         climb.gain() <= self.options.tolerance.unwrap_or(TOLERANCE)
     }
 
-    /// Takes the most promising of `climbs` to the top.
-    pub fn race(&self, mut climbs: Vec<Climb>) -> Result<Climb> {
+    /// The most promising of `climbs`.
+    fn race(&self, mut climbs: Vec<Climb>) -> Result<Climb> {
         let mut until = FIRST_ROUND;
-        while climbs.len() > 1 {
+        loop {
             climbs.par_iter_mut().try_for_each(|climb| self.advance(climb, until))?;
-            let half = climbs.len() / 2;
+            let half = climbs.len().div_ceil(2);
             keep_best(&mut climbs, half);
+            if half == 1 {
+                return Ok(climbs.swap_remove(0));
+            }
             until += until * 2 / 3;
         }
-        let mut winner = climbs.swap_remove(0);
-        self.advance(&mut winner, usize::MAX)?;
-        Ok(winner)
     }
 
-    /// Iterates until the climb is done, or has had `until` iterations.
-    fn advance(&self, climb: &mut Climb, until: usize) -> Result<()> {
-        let until = until.min(self.options.max_iterations.unwrap_or(MAX_ITERATIONS));
+    /// Moves components from where they are spare to where they are lacking, while that helps.
+    fn regroup(&self, mut best: Climb, rng: &mut Xoshiro256PlusPlus) -> Result<Climb> {
+        let (layout, components) = (self.layout, best.model.ncols());
+        let work = 3.0 * SETTLING as f64 * layout.work(components);
+        if merge::work(layout, components) > 2.0 * work || 2 * best.model.len() > self.options.max_parameters
+        {
+            return Ok(best);
+        }
+        for _ in 0..((REGROUP_WORK / work) as usize).clamp(2, 8) {
+            if best.iterations + 3 * SETTLING > self.max_iterations() {
+                break;
+            }
+            let mut wide = Climb::new(tally::split(layout, &best.model, 2 * components, rng));
+            self.advance(&mut wide, SETTLING)?;
+            wide.ahead = None;
+            let mut climb = Climb::new(merge::merge(layout, wide.model, components, self.control)?);
+            self.advance(&mut climb, SETTLING)?;
+            let gain = climb.log_likelihood() - best.log_likelihood();
+            if gain > SINGLE_TOLERANCE {
+                best = Climb { iterations: best.iterations + wide.iterations + climb.iterations, ..climb };
+            }
+            if gain < TOLERANCE {
+                break;
+            }
+        }
+        Ok(best)
+    }
+
+    fn max_iterations(&self) -> usize {
+        self.options.max_iterations.unwrap_or(MAX_ITERATIONS)
+    }
+
+    /// Iterates until the climb is done, or has had `until` iterations. A climb may start from any model.
+    pub fn advance(&self, climb: &mut Climb, until: usize) -> Result<()> {
+        let until = until.min(self.max_iterations());
         let cheap_iterations = (POLISH_WORK / self.layout.work(climb.model.ncols())) as usize;
         while climb.iterations < until {
-            let default = if climb.iterations < cheap_iterations { FINE_TOLERANCE } else { TOLERANCE };
+            let default = match climb.iterations {
+                done if done < cheap_iterations => FINE_TOLERANCE,
+                done if done < PATIENCE => SINGLE_TOLERANCE,
+                _ => TOLERANCE,
+            };
             let tolerance = self.options.tolerance.unwrap_or(default);
             if !climb.double && tolerance < SINGLE_TOLERANCE && climb.gain() <= SINGLE_TOLERANCE {
                 // Likelihoods in the two precisions are not comparable.
@@ -188,7 +239,8 @@ impl<'a> Em<'a> {
 fn extrapolate(margins: &[f64], model: &mut Tally, previous: &mut Tally, momentum: f64) {
     let (more, less) = (1.0 + momentum, 1.0 - momentum);
     for (member, margin) in margins.iter().enumerate() {
-        let least = (LEAST_PART * margin).max(f64::MIN_POSITIVE);
+        // A member with no cell must not give 0 / 0, nor denormals.
+        let least = (LEAST_PART * margin).max(1e-290);
         row_mut(model, member).iter_mut().for_each(|share| *share = share.max(least));
         for (old, new) in izip!(row_mut(previous, member), row(model, member)) {
             // The power's Padé approximant costs one division, and bounds the leap.

@@ -10,6 +10,7 @@ mod finish;
 mod kernel;
 mod layout;
 mod marginal;
+mod merge;
 mod model;
 mod options;
 mod real;

@@ -5,4 +5,7 @@ mod coverage;
 mod diagnostics;
 mod loglinear;
 mod loglinear_queries;
+mod nmf;
+mod nmf_queries;
+mod planted;
 mod tables;
