@@ -21,14 +21,14 @@ use crate::{Control, Result};
 
 /// The deviation that counts as full precision: well above rounding, well below what tests can see.
 const PRECISE: f64 = 1e-11;
-/// The default tolerance: one fact in a million is out of place.
-const TOLERANCE: f64 = 1e-6;
+/// The default tolerance: over all margins together, one fact in 10,000 is out of place.
+const TOLERANCE: f64 = 1e-4;
 const MAX_SWEEPS: usize = 10_000;
 /// By default, sweeps stop after this much work (about a minute's), but not before `MIN_SWEEPS`.
 const MAX_WORK: usize = 20_000_000_000;
 const MIN_SWEEPS: usize = 100;
 /// By default, a fit goes on from its tolerance to full precision while it has cost less than this.
-const CHEAP_WORK: usize = 50_000_000;
+const CHEAP_WORK: usize = 150_000_000;
 /// The deviation at which the third stage stops.
 const SETTLED: f64 = 1e-9;
 

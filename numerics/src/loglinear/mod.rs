@@ -39,7 +39,7 @@ const MAX_TERMS: usize = 2000;
 pub struct Options {
     pub terms: Terms,
     /// The share of the facts by which the fitted margins may differ from the observed ones, in total.
-    /// By default 1e-6, and small tables go on to 1e-11.
+    /// By default 1e-4, and small tables go on to 1e-11.
     pub tolerance: Option<f64>,
     /// The most sweeps of IPF. By default 10,000, and down to 100 on the largest tables.
     pub max_iterations: Option<usize>,

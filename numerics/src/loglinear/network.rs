@@ -32,6 +32,9 @@ impl Value for f64 {
     const ONE: Self = 1.0;
 }
 
+/// Changes a term's factor, given the term, the factor and its down message.
+type Update<'a, V> = dyn FnMut(usize, &mut [V], &[V]) + 'a;
+
 struct Node {
     children: [usize; 2],
     /// For the left child, the right child and the node itself.
@@ -106,7 +109,7 @@ impl Network {
         &self,
         factors: Vec<Vec<V>>,
         control: &Control,
-        update: &mut dyn FnMut(usize, &mut [V], &[V]),
+        update: &mut Update<V>,
     ) -> Result<()> {
         let mut up = factors;
         up.resize(self.terms + self.nodes.len(), vec![]);
@@ -119,7 +122,7 @@ impl Network {
         down: &[V],
         up: &mut [Vec<V>],
         control: &Control,
-        update: &mut dyn FnMut(usize, &mut [V], &[V]),
+        update: &mut Update<V>,
     ) -> Result<()> {
         let Some(node) = at.checked_sub(self.terms).map(|node| &self.nodes[node]) else {
             update(at, &mut up[at], down);
