@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pyrecombine
-import statsmodels.api as sm
-from common import Synopsis, data_file, flags, parquet_table, print_table, timed
+from common import Synopsis, data_file, flags, parquet_table, print_table, quoted, timed
 
 SEEDS = range(5)
 FLIGHT_NUMBERS = ["delay", "distance", "hour", "month"]
@@ -24,14 +22,14 @@ class Case:
 
     name: str
     table: str
-    points: int = 3000
 
 
 CASES = [
     Case("Flights", "SELECT delay > 15 AS y, distance, hour, month FROM flights"),
     Case(
         "Census",
-        "SELECT high_income AS y, sex, age, wage_per_hour, capital_gains, dividends, weeks_worked FROM census",
+        "SELECT high_income AS y, sex, age, wage_per_hour, capital_gains, dividends, weeks_worked "
+        "FROM census",
     ),
     Case("Sharp", "SELECT sharp AS y, a, b, c, d FROM planted"),
     Case("Oblique", "SELECT oblique AS y, a, b, c, d FROM planted"),
@@ -55,7 +53,7 @@ def errors(synopsis: Synopsis, setup: Sequence[str], case: Case, method: str) ->
     model = f"y, [{predictors}], family => 'binomial'"
     statements = [*header, f"CREATE TABLE whole AS SELECT * FROM glm_fit(t, {model})"]
     for seed in SEEDS:
-        small = f"SELECT * FROM squash(t, 3, points => {case.points}, method => '{method}'{extra}, seed => {seed})"
+        small = f"SELECT * FROM squash(t, 3, points => 3000, method => '{method}'{extra}, seed => {seed})"
         statements.append(
             "SELECT avg(pow((part.estimate - whole.estimate) / whole.std_error, 2)) AS error "
             f"FROM whole JOIN glm_fit(({small}), {model}, weight => weight) AS part USING (term)"
@@ -69,9 +67,7 @@ def errors(synopsis: Synopsis, setup: Sequence[str], case: Case, method: str) ->
 
 
 def regressions(synopsis: Synopsis, setup: Sequence[str]) -> None:
-    print(
-        f"Mean squared error of logistic coefficients on 3,000 points: median (worst) of {len(SEEDS)} seeds.\n"
-    )
+    print(f"Mean squared error of coefficients on 3,000 points: median (worst) of {len(SEEDS)} seeds.\n")
     rows = []
     for method in METHODS:
         found = [errors(synopsis, setup, case, method) for case in CASES]
@@ -104,6 +100,8 @@ def tails(synopsis: Synopsis, setup: Sequence[str]) -> None:
 
 
 def glm_agreement(synopsis: Synopsis, setup: Sequence[str], census: Path) -> None:
+    import statsmodels.api as sm
+
     frame = pq.read_table(census).to_pandas()
     design = sm.add_constant(frame[["age", "dividends"]].assign(male=frame["sex"] == "Male").astype(float))
     worst = 0.0
@@ -127,10 +125,13 @@ def glm_agreement(synopsis: Synopsis, setup: Sequence[str], census: Path) -> Non
 
 
 def call(table: str, columns: Sequence[str], options: str, order: int = 3) -> str:
-    return f"SELECT count(*) AS points FROM squash({table}, {order}, columns => [{', '.join(columns)}], {options})"
+    arguments = f"{table}, {order}, columns => [{', '.join(columns)}], {options}"
+    return f"SELECT count(*) AS points FROM squash({arguments})"
 
 
 def speed(synopsis: Synopsis, setup: Sequence[str], flights: Path) -> None:
+    import pyrecombine
+
     group_by = synopsis.group_by_seconds(flights)
     print(f"Flights from Parquet. The exact GROUP BY takes {group_by * 1e3:.0f} ms.\n")
     subset = call("flights", FLIGHT_NUMBERS, "method => 'subset', regions => 'none'")
@@ -157,13 +158,14 @@ def speed(synopsis: Synopsis, setup: Sequence[str], flights: Path) -> None:
 
 def width(synopsis: Synopsis, folder: Path, rows: int = 1_000_000) -> None:
     names = [f"x{column}" for column in range(20)]
-    values = np.random.default_rng(3).normal(size=(len(names), rows))
-    pq.write_table(pa.table(dict(zip(names, values, strict=True))), folder / "wide.parquet")
+    path = folder / "wide.parquet"
+    normals = ", ".join(f"sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random()) AS {x}" for x in names)
+    synopsis.run([f"COPY (SELECT {normals} FROM range({rows})) TO {quoted(path)}"])
     table = []
     for columns, order in [(20, 2), (10, 3)]:
         run = synopsis.run(
             [
-                parquet_table("wide", folder / "wide.parquet"),
+                parquet_table("wide", path),
                 call("wide", names[:columns], "seed => 1", order),
             ]
         )
@@ -196,7 +198,7 @@ def main() -> None:
         folder = Path(name)
         tables = {"flights": flights, "census": census, "planted": folder / "planted.parquet"}
         setup = [parquet_table(table, path) for table, path in tables.items()]
-        # A child's peak memory starts from this process's, so these come before it has grown.
+        # A child's peak memory starts from this process's, so these come before the peers are loaded.
         if options.large:
             scale(synopsis, flights, folder)
         width(synopsis, folder)

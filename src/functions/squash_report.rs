@@ -40,7 +40,7 @@ fn report() -> Report<Line> {
         ("column_name", Cell::Text(|line| line.column.clone())),
         ("squashed", Cell::Number(|line| line.values[0])),
         ("random", Cell::Number(|line| line.values[1])),
-        ("stratified", Cell::Number(|line| line.values[2])),
+        ("stratified", Cell::Number(|line| *line.values.get(2)?)),
     ])
 }
 

@@ -9,12 +9,13 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::{Itertools, chain, izip};
 use serde::{Deserialize, Serialize};
+use synopsis_numerics::Error;
 use synopsis_numerics::squash::{Batch, Errors, Method, Options, Regions, TAILS, Tally, Yardstick};
 
 use super::source::{floats, number};
 use super::{Estimates, Regression, Source, Squash, WEIGHT};
 use crate::fold::Fold;
-use crate::session::Caller;
+use crate::session::{Caller, from_numerics};
 
 /// The table's quantiles are found to one part in this many rows.
 const YARDSTICK_ROWS: usize = 1 << 16;
@@ -33,7 +34,7 @@ pub(crate) struct Comparison {
 pub(crate) struct Line {
     pub statistic: String,
     pub column: Option<String>,
-    /// For the squashed table, the random sample and the stratified one.
+    /// For the squashed table, the random sample and the stratified one, if the points allow one.
     pub values: Vec<Option<f64>>,
 }
 
@@ -44,12 +45,14 @@ impl Comparison {
             return exec_err!("squash_report: the squashed table has no rows of positive weight");
         }
         let small = [
-            self.squashed.clone(),
+            Some(self.squashed.clone()),
             self.sample(caller, Method::Random, points).await?,
             self.sample(caller, Method::Stratified, points).await?,
         ];
 
-        let sample = self.sample(caller, Method::Random, YARDSTICK_ROWS).await?;
+        let Some(sample) = self.sample(caller, Method::Random, YARDSTICK_ROWS).await? else {
+            return resources_err!("squash_report: the table has more strata than synopsis.max_strata");
+        };
         let sample = self.numbers(caller, &sample).await?;
         let mut yardstick = with_batch(sample.columns(), |sample| Yardstick::new(sample, self.order));
         let inputs = self.inputs(&self.table);
@@ -57,7 +60,7 @@ impl Comparison {
         let tally = self.table.fold(caller, inputs, TallyPass(yardstick.clone())).await?;
 
         let (mut sizes, mut errors) = (vec![], Vec::<Errors>::new());
-        for source in &small {
+        for source in small.iter().flatten() {
             let numbers = self.numbers(caller, source).await?;
             sizes.push(Some(numbers.num_rows() as f64));
             errors.push(with_batch(numbers.columns(), |small| yardstick.errors(&tally, small)));
@@ -75,7 +78,7 @@ impl Comparison {
         }
         if let Some(regression) = &self.regression {
             let (exact, mut values) = (regression.fit(caller, &self.table).await?, vec![]);
-            for source in &small {
+            for source in small.iter().flatten() {
                 values.push(mean_squared_error(&exact, &regression.fit(caller, source).await?));
             }
             lines.push(Line { statistic: "coefficients".into(), column: None, values });
@@ -103,7 +106,8 @@ impl Comparison {
         Ok(numbers)
     }
 
-    async fn sample(&self, caller: &Caller, method: Method, points: usize) -> Result<Source> {
+    /// `None` if there are too many strata for it.
+    async fn sample(&self, caller: &Caller, method: Method, points: usize) -> Result<Option<Source>> {
         let regions = if method == Method::Random { Regions::None } else { Regions::Adaptive };
         let squash = Squash {
             source: self.table.clone(),
@@ -112,8 +116,12 @@ impl Comparison {
             response: None,
             options: Options { method, regions, points: Some(points), seed: self.seed, ..Options::new(1) },
         };
-        let names = chain!(&self.strata, &self.continuous).map(String::as_str).chain([WEIGHT]);
-        Source::of_batch(RecordBatch::try_from_iter(names.zip(squash.run(caller).await?))?, WEIGHT)
+        let Some(survey) = squash.survey(caller).await? else { return Ok(None) };
+        let columns = match squash.solve(caller, survey).await? {
+            Err(Error::TooLarge(_)) => return Ok(None),
+            solved => solved.map_err(from_numerics)?,
+        };
+        Source::of_batch(RecordBatch::try_from_iter(squash.names().zip(columns))?, WEIGHT).map(Some)
     }
 }
 

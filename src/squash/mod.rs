@@ -19,7 +19,7 @@ use itertools::Itertools;
 use synopsis_numerics::squash::{Next, Options, Regions, Response, Rows, Survey, plan};
 
 use crate::members::Encoder;
-use crate::session::{Caller, compute, from_numerics};
+use crate::session::{Caller, compute};
 pub(crate) use comparison::{Comparison, Line};
 use passes::{ReductionPass, Shape, SurveyPass};
 pub(crate) use regression::{Estimates, Regression};
@@ -50,6 +50,11 @@ impl Squash {
     /// The columns that come back in their own types.
     fn originals(&self) -> &[String] {
         if self.shape().real_rows { &self.continuous } else { &[] }
+    }
+
+    /// The names of the columns that [`Squash::solve`] returns.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.strata.iter().chain(&self.continuous).map(String::as_str).chain([WEIGHT])
     }
 
     fn types(&self, columns: &[String]) -> Result<Vec<DataType>> {
@@ -110,14 +115,6 @@ impl Squash {
         match by_stratum {
             Ok(by_stratum) => self.columns(&survey, &by_stratum).map(Ok),
             Err(error) => Ok(Err(error)),
-        }
-    }
-
-    /// Both passes, for options that any table allows.
-    pub async fn run(&self, caller: &Caller) -> Result<Vec<ArrayRef>> {
-        match self.survey(caller).await? {
-            Some(survey) => self.solve(caller, survey).await?.map_err(from_numerics),
-            None => exec_err!("the table has more strata than synopsis.max_strata allows. Raise it"),
         }
     }
 

@@ -90,7 +90,7 @@ impl<'a> Chart<'a> {
     pub fn derivative(&self, variables: &[Vec<f64>], variable: usize, points: usize) -> (usize, Vec<f64>) {
         let axis = variable / self.basis.variables_per_column();
         let slopes = match self.basis {
-            Basis::Fourier if variable % 2 == 0 => {
+            Basis::Fourier if variable.is_multiple_of(2) => {
                 let squared = self.axes[axis].frequency.powi(2);
                 variables[variable + 1].iter().map(|cosine| 1.0 - squared * cosine).collect()
             }

@@ -98,6 +98,10 @@ impl Pilot {
         linear
     }
 
+    pub fn has_boundary(&self) -> bool {
+        self.family == Family::Binomial
+    }
+
     /// Each row's log-odds, squeezed together far from the boundary between the two responses.
     pub fn boundary(&self, columns: &[&[f64]], rows: usize) -> Vec<f64> {
         let mut log_odds = self.linear(columns, rows);
@@ -106,7 +110,7 @@ impl Pilot {
     }
 
     /// The slope and the curvature of each row's log-likelihood along each coefficient. They take the
-    /// place of its values at the design points of the paper's appendix B.
+    /// place of its values at the design points of the paper's appendix B. Any boundary comes last.
     pub fn likelihood(&self, columns: &[&[f64]], strata: &[usize]) -> Vec<Vec<f64>> {
         let at = |(y, linear): (f64, f64)| {
             let (mean, variance) = self.family.mean_and_variance(linear);
@@ -120,6 +124,8 @@ impl Pilot {
                 .extend([&slopes, &curvatures].map(|f| izip!(&values, f).map(|(x, f)| x * f).collect()));
         }
         coordinates.extend([slopes, curvatures]);
+        // Rows predicted with certainty have neither, yet their pseudo-points must not stray over the boundary.
+        coordinates.extend(self.has_boundary().then(|| self.boundary(columns, strata.len())));
         coordinates
     }
 }

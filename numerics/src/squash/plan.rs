@@ -15,7 +15,7 @@ use crate::glm::Family;
 use crate::{Control, Error, Result};
 
 /// The multiplications that the search for pseudo-points may take in all: a few seconds of one core.
-pub(super) const TOTAL_WORK: f64 = 1e11;
+pub(super) const TOTAL_WORK: f64 = 2e11;
 /// The steps that one region's search usually takes.
 const USUAL_STEPS: f64 = 60.0;
 /// Up to this many strata, it is quicker to try too few points than to doubt them.
@@ -173,7 +173,7 @@ fn view(
             View::Likelihood(Pilot::fit(family, responses.remove(0), space.columns(), samples, control)?)
         }
         (_, Regions::Spheres) => View::Spheres(samples.iter().map(standards).collect()),
-        (Method::Moments | Method::Subset, Regions::Adaptive) if space.columns() <= MAX_BOUNDARY_COLUMNS => {
+        (_, Regions::Adaptive) if space.columns() <= MAX_BOUNDARY_COLUMNS => {
             let fit = |response| Pilot::fit(Family::Binomial, response, space.columns(), samples, control);
             let mut pilots: Vec<_> = responses.into_iter().map(fit).try_collect()?;
             pilots.sort_by(|a, b| b.steepness().total_cmp(&a.steepness()));

@@ -76,7 +76,11 @@ impl View {
     pub fn units(&self, samples: &[Rows]) -> Vec<f64> {
         let width = samples[0].width();
         // Log-odds stay as they are: a weak boundary deserves few cuts.
-        let log_odds = if let Self::Columns(pilots) = self { pilots.len() } else { 0 };
+        let log_odds = match self {
+            Self::Columns(pilots) => pilots.len(),
+            Self::Spheres(_) => 0,
+            Self::Likelihood(pilot) => usize::from(pilot.has_boundary()),
+        };
         let pooled = |c| standard(samples.iter().flat_map(|rows| rows.weighted(c))).deviation;
         (0..width)
             .map(|coordinate| if coordinate + log_odds < width { pooled(coordinate) } else { 1.0 })

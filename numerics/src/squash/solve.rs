@@ -27,12 +27,14 @@ impl Plan {
             true => self.sample(survey, regions, control)?,
             false => self.gather(self.reduce(regions, control)?),
         };
-        // The solvers' rounding is far below their tolerance, but a count should be a count.
         for (rows, stratum) in izip!(&mut by_stratum, &survey.strata) {
-            if (rows.total_weight() / stratum.weight - 1.0).abs() > 1e-8 {
-                return Err(Error::changed_rows());
+            match (rows.total_weight() / stratum.weight - 1.0).abs() {
+                // This is the solvers' rounding, and a count should be a count.
+                0.0..1e-10 => rows.scale_to(stratum.weight),
+                // This is the survey's, after adding up billions of fractions.
+                1e-10..1e-5 => {}
+                _ => return Err(Error::changed_rows()),
             }
-            rows.scale_to(stratum.weight);
         }
         Ok(by_stratum)
     }
@@ -146,9 +148,12 @@ impl Plan {
             izip!(&strata, &candidates).filter(|(_, rows)| !rows.is_empty()).map(|(s, _)| s).counts();
         let claim = |(rows, region, stratum): (&Vec<usize>, &Region, &usize)| {
             let need = Need::of_stratum(&survey.strata[*stratum], &self.options).usual;
-            let most =
-                if region.ranges.iter().any(|range| range.varies()) { rows.len() } else { rows.len().min(1) };
-            let least = need.div_ceil(leaves[stratum]).max(DRAWS);
+            let most = if region.ranges.iter().any(|range| range.varies()) {
+                rows.len()
+            } else {
+                rows.len().min(region.rows.len())
+            };
+            let least = need.div_ceil(*leaves.get(stratum).unwrap_or(&1)).max(DRAWS);
             Claim { least, most, weight: region.rows.total_weight() }
         };
         let counts = apportion(self.budget, &izip!(&candidates, regions, &strata).map(claim).collect_vec());

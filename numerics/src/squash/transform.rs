@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::Range;
 
-/// The most knots of a rank map. Ranks between them are interpolated.
-const KNOTS: usize = 1024;
+/// Ranks are interpolated between knots this far apart.
+const KNOT_STEP: f64 = 1e-3;
+/// In the tails, where values spread out, a step is at most this share of the way to the end.
+const TAIL_STEP: f64 = 0.05;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transform {
@@ -40,7 +42,6 @@ impl Map {
         let mut sample = sample.filter(|(value, _)| !value.is_nan()).collect_vec();
         sample.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         let total: f64 = sample.iter().map(|(_, weight)| weight).sum();
-        let step = 1.0 / KNOTS as f64;
         let (mut values, mut ranks) = (vec![range.low], vec![0.0]);
         let (mut below, mut highest) = (0.0, 1.0);
         for ties in sample.chunk_by(|a, b| a.0 == b.0) {
@@ -51,7 +52,9 @@ impl Map {
                 ranks[0] = rank;
             } else if value == range.high {
                 highest = rank;
-            } else if rank - ranks[ranks.len() - 1] >= step && rank <= 1.0 - step {
+            } else if rank - ranks[ranks.len() - 1] > KNOT_STEP.min(TAIL_STEP * rank.min(1.0 - rank))
+                && rank < 1.0
+            {
                 values.push(value);
                 ranks.push(rank);
             }

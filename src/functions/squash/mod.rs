@@ -192,11 +192,11 @@ async fn run(request: Request, caller: Caller) -> Result<Rows> {
 
     let sure = Need::of(&survey, &squash.options).sure;
     let columns = squash.solve(&caller, survey).await?.map_err(|error| match error {
-        Error::TooLarge(message) => written.too_few_points(&message, sure),
+        Error::TooLarge(message) => written.too_few_points(&message, squash.options.method, sure),
         other => from_numerics(other),
     })?;
-    let names = chain!(&squash.strata, &squash.continuous).map(String::as_str).chain([WEIGHT]);
-    let columns: HashMap<_, _> = names.zip(columns).collect();
+
+    let columns: HashMap<_, _> = squash.names().zip(columns).collect();
     let in_order =
         schema.fields().iter().map(|field| cast(&columns[field.name().as_str()], field.data_type()));
     Ok(one_batch(in_order.try_collect()?))

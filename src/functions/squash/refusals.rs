@@ -3,7 +3,7 @@
 use datafusion::common::utils::quote_identifier;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, resources_err};
 use itertools::Itertools;
-use synopsis_numerics::squash::{Basis, Need, Survey};
+use synopsis_numerics::squash::{Basis, Method, Need, Survey};
 
 use crate::session::Caller;
 use crate::squash::{Squash, WEIGHT};
@@ -44,6 +44,8 @@ impl Written {
         columns: &[String],
         lists: [(&'static str, Option<&[String]>); 2],
     ) -> String {
+        // A name in a string is exact, so unless it has a schema it needs its quotes in a FROM clause too.
+        let from = self.get("table").filter(|_| !from.contains('.')).unwrap_or(from);
         let mut free = format!("{WEIGHT}_");
         while columns.contains(&free) {
             free.push('_');
@@ -154,11 +156,13 @@ impl Written {
         )
     }
 
-    pub fn too_few_points(&self, message: &str, sure: usize) -> DataFusionError {
-        exec_datafusion_err!(
-            "squash: {message}. This works: {}",
-            self.with(&[("points", Some(sure.to_string()))])
-        )
+    pub fn too_few_points(&self, message: &str, method: Method, sure: usize) -> DataFusionError {
+        let mut changes = vec![("points", Some(sure.to_string()))];
+        if method == Method::EmpiricalLikelihood {
+            // No number of points is sure to work for it.
+            changes.push(("method", Some("'subset'".to_string())));
+        }
+        exec_datafusion_err!("squash: {message}. This works: {}", self.with(&changes))
     }
 }
 
