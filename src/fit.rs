@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use synopsis_numerics::{Cells, Control, Model, Synopsis, nmf};
+use synopsis_numerics::{Cells, Control, Model, Synopsis, budget, nmf};
 
 use crate::config::Settings;
-use crate::cube::{CellQuery, Columns, Cube, Source, Stamp, plan_hash};
+use crate::cube::{CellQuery, Columns, Cube, Source, Stamp, bytes_beside_model, plan_hash};
 use crate::rewrite::definitions;
 use crate::session::{Caller, compute, from_numerics};
 
@@ -16,12 +16,15 @@ use crate::session::{Caller, compute, from_numerics};
 pub enum Method {
     /// As `nmf_fit`.
     Nmf(nmf::Options),
+    /// As `cube_fit`.
+    Auto(budget::Options),
 }
 
 impl Method {
     fn fit(
         self,
-        _columns: &Columns,
+        columns: &Columns,
+        source: &Source,
         cells: &Cells,
         settings: Settings,
         control: &Control,
@@ -31,6 +34,10 @@ impl Method {
                 let options = nmf::Options { max_parameters: settings.max_parameters, ..options };
                 nmf::fit(cells, &options, control)
                     .and_then(|fit| Synopsis::new(cells, fit.map(Model::Nmf), control))
+            }
+            Self::Auto(options) => {
+                let names: Vec<_> = columns.dimensions.iter().map(|d| d.field.name().clone()).collect();
+                budget::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)
             }
         };
         synopsis.map_err(from_numerics)
@@ -53,7 +60,7 @@ impl Fit {
         let (columns, cells) = self.cells.read_facts(caller).await?;
         let (source, settings) = (self.source(before, caller).await?, caller.settings());
         compute(move |control| {
-            let synopsis = Arc::new(self.method.fit(&columns, &cells, settings, control)?);
+            let synopsis = Arc::new(self.method.fit(&columns, &source, &cells, settings, control)?);
             Ok(Arc::new(Cube { columns, synopsis, source }))
         })
         .await

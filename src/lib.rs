@@ -46,4 +46,5 @@ pub use host::Freshness;
 pub use leaf::estimating_cubes;
 pub use store::Store;
 pub use synopsis_numerics::Criterion;
+pub use synopsis_numerics::budget::{Goal, Options as AutoOptions};
 pub use synopsis_numerics::nmf::{Components, Options as NmfOptions};

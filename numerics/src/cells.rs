@@ -1,9 +1,8 @@
-use serde::{Deserialize, Serialize};
-
+use crate::keys::{Column, Keys};
 use crate::{Axis, Ranks, Request};
 
 /// A measure's additive columns, a value for each cell.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Measure {
     /// The facts whose measure is not NULL.
     pub count: Vec<f64>,
@@ -15,7 +14,7 @@ pub struct Measure {
 /// Rows are distinct, and their facts are positive and finite. Fits take rows in the lexicographic
 /// order that [`Cells::merged`] and [`Cells::marginal`] give; a model's estimates come in any order.
 /// A member may have no cell at all, if it was only seen in rows of weight zero.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Cells {
     /// The number of members of each dimension.
     pub shape: Vec<usize>,
@@ -46,10 +45,18 @@ impl Cells {
         self.facts.iter().map(|x| x * (x / total).ln()).sum()
     }
 
+    /// −Σ p ln p, over the cells' shares of the facts.
+    pub(crate) fn entropy(&self) -> f64 {
+        -self.saturated_log_likelihood() / self.total()
+    }
+
+    pub(crate) fn columns(&self, dimensions: impl IntoIterator<Item = usize>) -> Vec<Column<'_>> {
+        dimensions.into_iter().map(|d| (self.codes[d].as_slice(), self.shape[d])).collect()
+    }
+
     /// Each cell's row in the margin over `dimensions`.
     pub fn ranks(&self, dimensions: impl IntoIterator<Item = usize>) -> Ranks {
-        let columns = dimensions.into_iter().map(|d| (self.codes[d].as_slice(), self.shape[d]));
-        Ranks::new(self.len(), columns)
+        Ranks::new(self.len(), self.columns(dimensions))
     }
 
     /// Turns any rows into cells: sorts them, adds up equal ones, and drops those with no facts.
@@ -87,18 +94,22 @@ impl Cells {
         kept.merged()
     }
 
-    /// The whole margin of one dimension, with all measures.
-    pub fn one_way(&self, dimension: usize) -> Self {
-        // Member codes are ranks already, though some may be unused.
-        let members = self.shape[dimension];
-        let ranks = Ranks { of_row: self.codes[dimension].clone(), distinct: members };
-        let margin = Self {
-            shape: vec![members],
-            codes: vec![(0..members as u32).collect()],
-            facts: ranks.sum(&self.facts),
-            measures: self.measures.iter().map(|measure| measure.map(|values| ranks.sum(values))).collect(),
-        };
-        margin.merged()
+    /// The whole margin over `dimensions`, with all measures.
+    pub fn margin(&self, dimensions: &[usize]) -> Self {
+        let keys = Keys::new(self.len(), &self.columns(dimensions.iter().copied()));
+        let facts = keys.sum(&self.facts);
+        let present: Vec<u32> = (0..keys.bound as u32).filter(|&key| facts[key as usize] != 0.0).collect();
+        let rows = take(&keys.examples(), &present);
+        Self {
+            shape: dimensions.iter().map(|&d| self.shape[d]).collect(),
+            codes: dimensions.iter().map(|&d| take(&self.codes[d], &rows)).collect(),
+            facts: take(&facts, &present),
+            measures: self
+                .measures
+                .iter()
+                .map(|m| m.map(|values| take(&keys.sum(values), &present)))
+                .collect(),
+        }
     }
 
     fn map_columns(&self, codes: impl Fn(&[u32]) -> Vec<u32>, values: impl Fn(&[f64]) -> Vec<f64>) -> Self {

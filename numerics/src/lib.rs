@@ -3,9 +3,11 @@
 //! A cube's dimensions are numbered from 0, and so are each dimension's members. [`Cells`] holds
 //! observed or estimated cells, and every model answers a [`Request`] through [`Estimator`].
 
+pub mod budget;
 mod calibration;
 mod cells;
 pub mod check;
+mod codec;
 mod control;
 mod error;
 mod estimator;
@@ -13,6 +15,8 @@ pub mod glm;
 mod keys;
 mod lanes;
 pub mod loglinear;
+mod junction;
+mod margin;
 pub mod nmf;
 pub mod outliers;
 mod pieces;
@@ -27,6 +31,7 @@ pub use cells::{Cells, Measure};
 pub use control::Control;
 pub use error::{Error, Result};
 pub use estimator::Estimator;
+pub use margin::Margin;
 pub use pieces::Pieces;
 pub use ranks::Ranks;
 pub use request::{Axis, Request};

@@ -82,16 +82,15 @@ pub struct Fitted<M> {
 
 impl<M> Fitted<M> {
     pub fn map<N>(self, convert: impl FnOnce(M) -> N) -> Fitted<N> {
-        let Self { model, description, score, nonzero_parameters, log_likelihood, converged, search } = self;
-        Fitted {
-            model: convert(model),
-            description,
-            score,
-            nonzero_parameters,
-            log_likelihood,
-            converged,
-            search,
-        }
+        let findings = self.with(());
+        findings.with(convert(self.model))
+    }
+
+    /// The same findings, of another form of the model.
+    pub(crate) fn with<N>(&self, model: N) -> Fitted<N> {
+        let Self { score, nonzero_parameters, log_likelihood, converged, .. } = *self;
+        let (description, search) = (self.description.clone(), self.search.clone());
+        Fitted { model, description, score, nonzero_parameters, log_likelihood, converged, search }
     }
 }
 

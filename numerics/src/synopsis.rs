@@ -1,69 +1,47 @@
 //! What a cube stores: exact margins, and a model for the requests that none of them covers.
 
+use std::sync::Arc;
+
+use itertools::Itertools;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use crate::calibration::{Calibration, Intervals};
+use crate::junction::Trees;
+use crate::loglinear::LogLinear;
+use crate::loglinear::terms::{Dims, maximal};
+use crate::margin::smallest;
 use crate::nmf::Nmf;
-use crate::{Axis, Cells, Control, Criterion, Error, Estimator, Fitted, Request, Result, Score};
+use crate::{Cells, Control, Criterion, Estimator, Fitted, Margin, Request, Result, Score};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub enum Model {
+    /// Nothing but the exact margins. Each request gets the best junction tree of them.
+    Margins,
     Nmf(Nmf),
+    LogLinear(LogLinear),
 }
 
 impl Model {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Nmf(_) => "nmf",
-        }
-    }
-
     pub fn nmf(&self) -> Option<&Nmf> {
-        match self {
-            Self::Nmf(nmf) => Some(nmf),
-        }
+        if let Self::Nmf(nmf) = self { Some(nmf) } else { None }
     }
 
-    fn estimator(&self) -> &dyn Estimator {
-        match self {
-            Self::Nmf(nmf) => nmf,
-        }
+    pub fn loglinear(&self) -> Option<&LogLinear> {
+        if let Self::LogLinear(model) = self { Some(model) } else { None }
     }
 }
 
-/// The observed cells over some of the cube's dimensions.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Margin {
-    dimensions: Vec<usize>,
-    cells: Cells,
-}
-
-impl Margin {
-    fn covers(&self, dimensions: &[usize]) -> bool {
-        dimensions.iter().all(|dimension| self.dimensions.contains(dimension))
-    }
-
-    fn marginal(&self, request: &Request) -> Cells {
-        let own = |axis: &Axis| {
-            let dimension = self.dimensions.iter().position(|&d| d == axis.dimension)?;
-            Some(Axis { dimension, ..axis.clone() })
-        };
-        let axes = request.axes.iter().filter_map(own).collect();
-        self.cells.marginal(&Request { axes, measures: request.measures.clone(), floor: request.floor })
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Synopsis {
-    shape: Vec<usize>,
-    facts: f64,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) facts: f64,
     /// For each measure, the total size of the cells' sums.
-    magnitudes: Vec<f64>,
-    /// Every one-way margin is among them.
-    margins: Vec<Margin>,
-    fit: Fitted<Model>,
-    calibration: Calibration,
+    pub(crate) magnitudes: Vec<f64>,
+    /// Every one-way margin is among them. Each is coded against those before it, so parts come first.
+    pub(crate) margins: Vec<Margin>,
+    pub(crate) fit: Fitted<Model>,
+    pub(crate) calibration: Calibration,
+    pub(crate) trees: Arc<Trees>,
 }
 
 impl Synopsis {
@@ -71,18 +49,36 @@ impl Synopsis {
     pub fn new(cells: &Cells, fit: Fitted<Model>, control: &Control) -> Result<Self> {
         let one_way = |dimension| {
             control.check()?;
-            Ok(Margin { dimensions: vec![dimension], cells: cells.one_way(dimension) })
+            Ok(Margin { dimensions: vec![dimension], cells: cells.margin(&[dimension]) })
         };
-        let mut synopsis = Self {
+        let margins = (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?;
+        Self::uncalibrated(cells, margins, fit).calibrated(cells, control)
+    }
+
+    pub(crate) fn uncalibrated(cells: &Cells, margins: Vec<Margin>, fit: Fitted<Model>) -> Self {
+        Self {
             shape: cells.shape.clone(),
             facts: cells.total(),
             magnitudes: cells.measures.iter().map(|measure| measure.magnitude()).collect(),
-            margins: (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?,
+            margins,
             fit,
             calibration: Calibration::default(),
-        };
-        synopsis.calibration = Calibration::new(cells, &synopsis, control)?;
-        Ok(synopsis)
+            trees: Arc::default(),
+        }
+    }
+
+    pub(crate) fn calibrated(self, cells: &Cells, control: &Control) -> Result<Self> {
+        Ok(Self { calibration: Calibration::new(cells, &self, control)?, ..self })
+    }
+
+    /// The family of the model, in a word.
+    pub fn kind(&self) -> &'static str {
+        match self.fit.model {
+            Model::Margins if self.margins.iter().any(|m| m.dimensions.len() == self.shape.len()) => "exact",
+            Model::Margins => "margins",
+            Model::Nmf(_) => "nmf",
+            Model::LogLinear(_) => "loglinear",
+        }
     }
 
     /// Error bars for an inexact answer that groups by some dimensions, and touches others only to filter.
@@ -121,42 +117,72 @@ impl Synopsis {
         score.information(criterion, self.cells(), self.facts)
     }
 
-    /// The smallest stored margin that has all of `dimensions`.
-    fn margin(&self, dimensions: &[usize]) -> Option<&Margin> {
-        self.margins.iter().filter(|margin| margin.covers(dimensions)).min_by_key(|margin| margin.cells.len())
+    /// Asks the model for `request`. `ask` also gets the margins whose zeros the model keeps by itself.
+    fn ask<T>(
+        &self,
+        request: &Request,
+        ask: impl FnOnce(&dyn Estimator, &Request, &[Dims]) -> Result<T>,
+    ) -> Result<T> {
+        match &self.fit.model {
+            Model::Nmf(nmf) => ask(nmf, request, &[]),
+            Model::LogLinear(model) => ask(model, request, &[]),
+            Model::Margins => {
+                let tree = self.trees.over(Dims::of(request.dimensions()), &self.margins, &self.shape)?;
+                ask(&tree.model, &tree.translate(request), &tree.cliques)
+            }
+        }
     }
 
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let plain = postcard::to_stdvec(self).expect("a model has nothing that cannot be serialized");
-        zstd::bulk::compress(&plain, 3).expect("compressing in memory cannot fail")
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let plain = zstd::decode_all(bytes).map_err(|error| Error::Invalid(error.to_string()))?;
-        postcard::from_bytes(&plain).map_err(|error| Error::Invalid(error.to_string()))
+    /// Whether each row of an answer has facts in every exact margin that is not among the `kept`.
+    fn possible(&self, request: &Request, codes: &[Vec<u32>], kept: &[Dims]) -> Vec<bool> {
+        let mut possible = vec![true; codes.first().map_or(0, Vec::len)];
+        let wide =
+            self.margins.iter().filter(|margin| margin.dimensions.len() > 1).map(Margin::dims).collect_vec();
+        if !wide.is_empty() {
+            let touched = Dims::of(request.dimensions());
+            let parts = wide.into_iter().map(|dims| dims & touched).filter(|part| part.len() > 1);
+            for part in maximal(parts).into_iter().filter(|part| !kept.contains(part)) {
+                let margin = smallest(&self.margins, &part.iter().collect_vec()).expect("it is part of one");
+                margin.rule_out(&request.axes, codes, &mut possible);
+            }
+        }
+        possible
     }
 }
 
 impl Estimator for Synopsis {
     fn marginal(&self, request: &Request) -> Result<Cells> {
-        match self.margin(&request.dimensions()) {
-            Some(margin) => Ok(margin.marginal(request)),
-            None => self.fit.model.estimator().marginal(request),
+        if let Some(margin) = smallest(&self.margins, &request.dimensions()) {
+            return Ok(margin.marginal(&request.axes, &request.measures));
         }
+        self.ask(request, |model, own, kept| {
+            let cells = model.marginal(own)?;
+            let possible = self.possible(request, &cells.codes, kept);
+            if !possible.contains(&false) {
+                return Ok(cells);
+            }
+            Ok(cells.take(&(0..).zip(possible).filter_map(|(row, kept)| kept.then_some(row)).collect_vec()))
+        })
     }
 
     fn rows_at_most(&self, request: &Request) -> f64 {
-        match self.margin(&request.dimensions()) {
-            Some(margin) => request.combinations().min(margin.cells.len() as f64),
-            None => self.fit.model.estimator().rows_at_most(request),
-        }
+        let rows = match smallest(&self.margins, &request.dimensions()) {
+            Some(margin) => Ok(request.combinations().min(margin.cells.len() as f64)),
+            None => self.ask(request, |model, request, _| Ok(model.rows_at_most(request))),
+        };
+        rows.unwrap_or(request.combinations())
     }
 
     fn is_exact(&self, request: &Request) -> bool {
-        self.margin(&request.dimensions()).is_some() || self.fit.model.estimator().is_exact(request)
+        smallest(&self.margins, &request.dimensions()).is_some()
+            || self.fit.model.loglinear().is_some_and(|model| model.is_exact(request))
     }
 
     fn expected(&self, codes: &[Vec<u32>], control: &Control) -> Result<Vec<f64>> {
-        self.fit.model.estimator().expected(codes, control)
+        let request = Request::margin(&self.shape, &(0..self.shape.len()).collect_vec());
+        self.ask(&request, |model, _, kept| {
+            let cells = model.expected(codes, control)?.into_iter().zip(self.possible(&request, codes, kept));
+            Ok(cells.map(|(facts, possible)| if possible { facts } else { 0.0 }).collect())
+        })
     }
 }

@@ -39,7 +39,7 @@ struct Header {
 impl Cube {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = file_head(&self.columns, &self.source)?;
-        bytes.extend(self.synopsis.to_bytes());
+        bytes.extend(self.synopsis.to_bytes().map_err(from_numerics)?);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         Ok(bytes)
     }
@@ -71,6 +71,11 @@ impl Cube {
         }
         Ok(Self { columns, synopsis: Arc::new(synopsis), source: header.source })
     }
+}
+
+/// The size of a cube's file, less its model's.
+pub(crate) fn bytes_beside_model(columns: &Columns, source: &Source) -> Result<usize> {
+    Ok(file_head(columns, source)?.len() + size_of::<u32>())
 }
 
 /// The bytes before the model.

@@ -16,7 +16,7 @@ use synopsis_numerics::nmf::Nmf;
 
 pub(crate) use catalog::{COMMITS, Destination, all_cubes};
 pub(crate) use cells::CellQuery;
-pub(crate) use file::{CubeFactory, CubeFile};
+pub(crate) use file::{CubeFactory, CubeFile, bytes_beside_model};
 pub(crate) use source::{Identity, Source, Stamp, plan_hash};
 pub(crate) use table::CubeTable;
 
@@ -46,7 +46,7 @@ impl Cube {
         model.nmf().ok_or_else(|| {
             exec_datafusion_err!(
                 "this {} cube has no components. nmf_fit makes a cube that has",
-                model.kind()
+                self.synopsis.kind()
             )
         })
     }

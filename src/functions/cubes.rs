@@ -41,7 +41,7 @@ fn report() -> Report<Row> {
     use Cell::{Count, Flag, Number, Text};
     Report(vec![
         ("name", Text(|row| row.name.clone())),
-        ("kind", Text(|row| Some(row.fit().model.kind().to_string()))),
+        ("kind", Text(|row| Some(row.synopsis().kind().to_string()))),
         ("model", Text(|row| Some(row.fit().description.clone()))),
         ("source", Text(|row| Some(row.cube.source.sql.clone()))),
         (

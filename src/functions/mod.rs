@@ -8,6 +8,7 @@ mod arguments;
 mod call;
 mod cube_assign;
 mod cube_cells;
+mod cube_fit;
 mod cube_profiles;
 mod cube_save;
 mod cube_search;
@@ -38,6 +39,7 @@ pub(crate) use tables::FindTable;
 const FUNCTIONS: &[Function] = &[
     cube_assign::FUNCTION,
     cube_cells::FUNCTION,
+    cube_fit::FUNCTION,
     cube_profiles::FUNCTION,
     cube_save::FUNCTION,
     cube_search::FUNCTION,

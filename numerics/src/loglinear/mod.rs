@@ -16,7 +16,7 @@ mod order;
 mod query;
 mod scorer;
 mod search;
-mod terms;
+pub(crate) mod terms;
 
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
@@ -24,11 +24,11 @@ use rayon::prelude::*;
 pub use effects::Effect;
 use factor::{Factor, Lanes};
 use ipf::{Ipf, Stop};
-pub use model::{LogLinear, Parts, Term};
+pub use model::{LogLinear, Parts};
 use network::Network;
 use terms::{Decomposition, Dims, describe, maximal, parameters};
 
-use crate::{Candidate, Cells, Control, Criterion, Error, Fitted, Result, Score};
+use crate::{Candidate, Cells, Control, Criterion, Error, Fitted, Margin, Result, Score};
 
 /// The default of [`Options::max_cells`].
 pub const DEFAULT_MAX_CELLS: usize = 50_000_000;
@@ -214,11 +214,11 @@ fn fit_terms(
         }
         let factor = |(term, mut table): (usize, Factor)| {
             table.lanes = solved.iter_mut().map(|lane| std::mem::take(&mut lane[term]).into()).collect();
-            Term::new(table, &lanes)
+            Margin::new(table, &lanes)
         };
         factors.push(observed.into_iter().enumerate().map(factor).collect());
     }
-    let margins = margins.into_iter().map(|margin| Term::new(margin, &lanes)).collect();
+    let margins = margins.into_iter().map(|margin| Margin::new(margin, &lanes)).collect();
     Ok((Parts { shape: cells.shape.clone(), margins, factors, max_cells }.try_into()?, converged))
 }
 

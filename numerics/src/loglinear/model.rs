@@ -3,38 +3,29 @@
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use super::factor::{Factor, Lanes};
 use super::terms::{Decomposition, Dims, maximal};
-use crate::{Cells, Error, Result};
+use crate::{Cells, Error, Margin, Result};
 
 /// Sub-margins are remembered for terms of at most this many dimensions: 30 tables a term at most.
 const REMEMBERED_WIDTH: usize = 5;
 
 /// All that a model stores. A decomposable model is its observed margins and nothing else.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Parts {
     /// The number of members of each dimension.
     pub shape: Vec<usize>,
     /// The terms in canonical order, each with its observed margin.
-    pub margins: Vec<Term>,
+    pub margins: Vec<Margin>,
     /// For each component without a closed form, a factor for each of its terms. Their product is
     /// the component's fitted table.
-    pub factors: Vec<Vec<Term>>,
+    pub factors: Vec<Vec<Margin>>,
     /// The most rows of any table made while answering a request.
     pub max_cells: usize,
 }
 
-/// A table over some of the cube's dimensions.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Term {
-    /// In increasing order.
-    pub dimensions: Vec<usize>,
-    pub cells: Cells,
-}
-
-impl Term {
+impl Margin {
     pub(super) fn new(table: Factor, lanes: &Lanes) -> Self {
         Self { dimensions: table.dims.iter().collect(), cells: table.into_cells(lanes) }
     }
@@ -43,7 +34,7 @@ impl Term {
         Factor::view(self.dims(), &self.cells, lanes)
     }
 
-    fn dims(&self) -> Dims {
+    pub(crate) fn dims(&self) -> Dims {
         Dims::of(self.dimensions.iter().copied())
     }
 
@@ -62,8 +53,7 @@ impl Term {
 }
 
 /// A hierarchical log-linear model of a cube. Clones share their data.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "Parts", into = "Arc<Parts>")]
+#[derive(Debug, Clone)]
 pub struct LogLinear {
     pub(super) parts: Arc<Parts>,
     pub(super) terms: Vec<Dims>,
@@ -117,7 +107,7 @@ impl TryFrom<Parts> for LogLinear {
         if parts.shape.len() > Dims::CAPACITY || !tables.all(|term| term.is_sound(&parts.shape, measures)) {
             return Err(damaged());
         }
-        let dims_of = |tables: &[Term]| tables.iter().map(Term::dims).collect_vec();
+        let dims_of = |tables: &[Margin]| tables.iter().map(Margin::dims).collect_vec();
         let terms = dims_of(&parts.margins);
         if terms != maximal(terms.iter().copied().chain((0..parts.shape.len()).map(Dims::one))) {
             return Err(damaged());
@@ -139,11 +129,5 @@ impl TryFrom<Parts> for LogLinear {
             terms,
             parts: Arc::new(parts),
         })
-    }
-}
-
-impl From<LogLinear> for Arc<Parts> {
-    fn from(model: LogLinear) -> Self {
-        model.parts
     }
 }

@@ -3,8 +3,9 @@
 //! 1. Negligible probabilities become zeros.
 //! 2. A last EM step in double precision shares out each cell's facts in full, so one-way margins are exact.
 //! 3. Each measure's counts and sums are shared out in the same proportions, so their margins are exact too.
+//! 4. A large model is rounded, to make its file small.
 
-use ndarray::{Array2, Zip, s};
+use ndarray::{Array2, ArrayView1, Zip, s};
 
 use super::kernel::Kernel;
 use super::layout::Layout;
@@ -16,6 +17,9 @@ use crate::{Cells, Control, Measure, Result};
 const NEGLIGIBLE: f64 = 1e-3;
 /// What the kernel's floor leaves in place of a zero is far below this part, and the margins' precision far above.
 const RESIDUE: f64 = 1e-20;
+/// A model of more entries than this is rounded, for a G² that is higher by about this part.
+const UNROUNDED: usize = 1000;
+const ROUNDING_LOSS: f64 = 2e-5;
 
 /// The finished model, and its log-likelihood per fact.
 pub(super) fn finish(
@@ -31,7 +35,7 @@ pub(super) fn finish(
     prune(&mut model, &lightest, negligible / total);
     let kernel = Kernel::<f64>::new(layout, &model, control);
     drop(model);
-    let (mut shares, _) = kernel.share_out(&layout.shares)?;
+    let (mut shares, before) = kernel.share_out(&layout.shares)?;
     prune(&mut shares, &lightest, RESIDUE / total);
     let order = tally::by_weight(layout, &shares);
     let shares = tally::columns(&shares, &order);
@@ -60,8 +64,17 @@ pub(super) fn finish(
     let measures = cells.measures.iter().map(effects).collect::<Result<_>>()?;
     drop(kernel);
 
+    let mut model = Nmf { facts: Factors { total, ..factors(layout, &shares, total) }, measures };
+    let mut shares = shares;
+    if shares.len() > UNROUNDED {
+        let saturated: f64 = layout.shares.iter().filter(|&&x| x > 0.0).map(|x| x * x.ln()).sum();
+        model.round(ROUNDING_LOSS * 2.0 * (saturated - before).max(0.0) * total);
+        for (profile, members) in model.facts.profiles.iter().zip(&layout.dimensions) {
+            shares.slice_mut(s![members.clone(), ..]).assign(&(profile * &ArrayView1::from(model.weights())));
+        }
+    }
     let (_, log_likelihood) = Kernel::<f64>::new(layout, &shares, control).share_out(&layout.shares)?;
-    Ok((Nmf { facts: Factors { total, ..factors(layout, &shares, total) }, measures }, log_likelihood))
+    Ok((model, log_likelihood))
 }
 
 /// The facts of each member's lightest cell; infinite if it has none.

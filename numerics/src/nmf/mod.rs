@@ -14,11 +14,14 @@ mod merge;
 mod model;
 mod options;
 mod real;
+mod round;
 mod search;
 mod tally;
 
 pub use model::Nmf;
+pub(crate) use model::{Effects, Factors};
 pub use options::{Components, Options};
+pub(crate) use round::{likeliest, remainder};
 
 use crate::{Cells, Control, Error, Fitted, Result};
 
@@ -35,7 +38,7 @@ pub fn fit(cells: &Cells, options: &Options, control: &Control) -> Result<Fitted
     search::Search::new(cells, em::Em::new(&layout, options, control)).run(most)
 }
 
-fn check_cells(cells: &Cells) -> Result<()> {
+pub(crate) fn check_cells(cells: &Cells) -> Result<()> {
     let finite = |values: &[f64]| values.iter().sum::<f64>().is_finite();
     let problem = if cells.shape.is_empty() {
         "a cube needs at least one dimension".into()

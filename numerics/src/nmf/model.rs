@@ -1,7 +1,6 @@
 //! The fitted model, and what it says of single cells.
 
 use ndarray::{Array2, ArrayView2};
-use serde::{Deserialize, Serialize};
 
 use super::marginal;
 use super::tally::row;
@@ -11,14 +10,14 @@ use crate::{Axis, Cells, Control, Estimator, Request, Result};
 ///
 /// All estimates are sums of one joint table, so they add up. The price is that where a measure has NULLs,
 /// its count can pass the facts in a marginal of two or more axes: cap it after the last sum.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Nmf {
     pub(crate) facts: Factors,
     pub(crate) measures: Vec<Effects>,
 }
 
 /// A table of counts: total · Σₘ weight(m) · Π profile(member, m).
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Factors {
     pub total: f64,
     pub weights: Vec<f64>,
@@ -27,7 +26,7 @@ pub(crate) struct Factors {
 }
 
 /// A measure. Within a component, a cell's average is the component's mean plus its members' offsets.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Effects {
     /// The facts whose measure is not NULL, unless all are.
     pub counts: Option<Factors>,
@@ -95,7 +94,7 @@ impl Nmf {
     }
 
     /// The free parameters that are not zero.
-    pub(super) fn nonzero_parameters(&self) -> f64 {
+    pub(crate) fn nonzero_parameters(&self) -> f64 {
         let nonzero = self.facts.profiles.iter().flatten().filter(|&&p| p > 0.0).count();
         let alive = self.weights().iter().filter(|&&weight| weight > 0.0).count();
         (nonzero + alive) as f64 - (alive * self.facts.profiles.len() + 1) as f64

@@ -1,0 +1,195 @@
+//! Chooses exact margins, greedily, by the workload error that they save for each byte.
+//!
+//! 1. A margin is a candidate once all its faces are chosen, since those predict most of its bytes.
+//! 2. What it saves grows with the queries that touch it, and with the root of the information that no two
+//!    of its faces hold: by Pinsker's inequality, that bounds the error of a junction tree without it.
+//! 3. The best candidate is coded for real, and kept if it fits.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::workload::{self, WIDEST};
+use crate::codec::{Meter, UNITS_PER_ONE};
+use crate::loglinear::terms::Dims;
+use crate::{Cells, Control, Margin, Result};
+
+/// Candidates are summed until that has read this many values, which takes some five seconds.
+const MOST_WORK: usize = 2_000_000_000;
+/// A query looks through all margins, and a search through all candidates.
+const MOST_MARGINS: usize = 2000;
+const MOST_CANDIDATES: usize = 20_000;
+/// Few tables take less than two bits a cell, so no margin with more cells than that is tried.
+pub(super) const CELLS_PER_BYTE: usize = 4;
+/// A margin is worth this share of its gain to each wider query.
+const WIDER_QUERIES: f64 = 0.5;
+/// An exact answer is worth this much more than an estimate that happens to be right.
+const CERTAINTY: f64 = 1e-3;
+/// What adding up leaves of a decimal is within this share of the values' size.
+const ROUNDING: f64 = 1e-13;
+
+/// Margins in the order of the file, and their bytes.
+#[derive(Clone)]
+pub(super) struct Chosen {
+    pub margins: Vec<Arc<Margin>>,
+    pub meter: Meter,
+}
+
+impl Chosen {
+    /// Adds the margin if all then take at most `bytes`.
+    pub fn add(&mut self, margin: Arc<Margin>, bytes: usize) -> Result<bool> {
+        let meter = self.meter.with_margin(&margin)?;
+        let fits = meter.bytes() <= bytes;
+        if fits {
+            self.meter = meter;
+            self.margins.push(margin);
+        }
+        Ok(fits)
+    }
+
+    pub fn dims(&self) -> impl Iterator<Item = Dims> {
+        self.margins.iter().map(|margin| margin.dims())
+    }
+
+    pub fn covers(&self, dims: Dims) -> bool {
+        self.dims().any(|chosen| chosen.covers(dims))
+    }
+}
+
+struct Candidate {
+    /// `None` if it is too large for any budget so far.
+    margin: Option<Arc<Margin>>,
+    cells: usize,
+    entropy: f64,
+    /// A guess.
+    bytes: f64,
+}
+
+/// The margins of one cube, summed on demand.
+pub(super) struct Pool<'a> {
+    cells: &'a Cells,
+    /// For each column of values, the units in which all are whole, if there are such.
+    units: Vec<Option<f64>>,
+    candidates: FxHashMap<Dims, Candidate>,
+    work: usize,
+    control: &'a Control,
+}
+
+impl<'a> Pool<'a> {
+    pub fn new(cells: &'a Cells, control: &'a Control) -> Self {
+        let units = |values: &Vec<f64>| {
+            let usual = values.iter().map(|x| x.abs()).sum::<f64>() / values.len() as f64;
+            let whole =
+                |units: f64, x: f64| ((x * units).round() / units - x).abs() <= ROUNDING * (x.abs() + usual);
+            // In larger sums, rounding errors could pass for a unit.
+            let small = UNITS_PER_ONE.into_iter().take_while(|units| units * usual * ROUNDING < 1e-4);
+            small.into_iter().find(|&units| values.iter().all(|&x| whole(units, x)))
+        };
+        let measures = cells.measures.iter().flat_map(|measure| [&measure.count, &measure.sum]);
+        let units = [&cells.facts].into_iter().chain(measures).map(units).collect();
+        Self { cells, units, candidates: FxHashMap::default(), work: 0, control }
+    }
+
+    /// Sums of decimals lose their rounding errors here, which would cost six bytes each.
+    pub fn margin(&self, dims: Dims) -> Margin {
+        let dimensions = dims.iter().collect_vec();
+        let mut cells = self.cells.margin(&dimensions);
+        let measures = cells.measures.iter_mut().flat_map(|measure| [&mut measure.count, &mut measure.sum]);
+        for (column, (values, units)) in
+            [&mut cells.facts].into_iter().chain(measures).zip(&self.units).enumerate()
+        {
+            if let Some(units) = units {
+                let rounded = |x: f64| (x * units).round() / units + 0.0;
+                values.iter_mut().filter(|x| column > 0 || rounded(**x) > 0.0).for_each(|x| *x = rounded(*x));
+            }
+        }
+        Margin { dimensions, cells }
+    }
+
+    /// Adds margins of at most `widest` dimensions, while all take at most `bytes`.
+    pub fn grow(&mut self, mut chosen: Chosen, widest: usize, bytes: usize) -> Result<Chosen> {
+        let all = Dims::of(0..self.cells.shape.len());
+        let mut newest = chosen.dims().collect_vec();
+        let (mut seen, mut waiting) = (rustc_hash::FxHashSet::default(), vec![]);
+        while chosen.margins.len() < MOST_MARGINS && chosen.meter.bytes() < bytes {
+            let room = bytes - chosen.meter.bytes();
+            let wider = newest.drain(..).filter(|dims| dims.len() < widest.min(WIDEST));
+            let wider = wider.flat_map(|dims| (all - dims).iter().map(move |d| dims | Dims::one(d)));
+            let ready = |&dims: &Dims| dims.faces().all(|face| chosen.covers(face)) && !chosen.covers(dims);
+            let ready = wider.filter(ready).filter(|&dims| seen.insert(dims)).collect_vec();
+            for dims in self.sum(ready, room)? {
+                waiting.push((self.gain(dims) / self.candidates[&dims].bytes, dims));
+            }
+            let Some(best) = waiting.iter().position_max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
+            let dims = waiting.swap_remove(best).1;
+            self.control.check()?;
+            let candidate = &self.candidates[&dims];
+            // A guess is seldom three times too high.
+            if let Some(margin) = candidate.margin.as_ref().filter(|_| candidate.bytes < 3.0 * room as f64)
+                && chosen.add(Arc::clone(margin), bytes)?
+            {
+                newest.push(dims);
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// Makes candidates of as many of the `sets` as the limits allow, smallest first, and returns those.
+    fn sum(&mut self, mut sets: Vec<Dims>, room: usize) -> Result<Vec<Dims>> {
+        let most_cells = room.saturating_mul(CELLS_PER_BYTE);
+        let cells = |dims: &Dims| self.candidates.get(dims).map_or(0, |candidate| candidate.cells);
+        sets.retain(|dims| dims.faces().chain([*dims]).all(|part| cells(&part) <= most_cells));
+        sets.sort_by(|a, b| a.cells(&self.cells.shape).total_cmp(&b.cells(&self.cells.shape)));
+        let is_new =
+            |dims: &Dims| self.candidates.get(dims).is_none_or(|candidate| candidate.margin.is_none());
+        let work = self.cells.len() * (WIDEST + 2 * self.cells.measures.len());
+        let affordable =
+            (MOST_WORK.saturating_sub(self.work) / work).min(MOST_CANDIDATES - self.candidates.len());
+        let new = sets.iter().copied().filter(is_new).take(affordable).collect_vec();
+        self.work += work * new.len();
+
+        let facts_per_weight = super::facts_per_weight(self.cells);
+        let candidate = |dims: Dims| {
+            self.control.check()?;
+            let margin = self.margin(dims);
+            // A count costs about as much as its Poisson noise and its place, and a sum as much again.
+            let bits: f64 =
+                margin.cells.facts.iter().map(|x| 2.0 + (1.0 + x * facts_per_weight).log2() / 2.0).sum();
+            let bytes = (64.0 + bits * (1 + self.cells.measures.len()) as f64) / 8.0;
+            let (cells, entropy) = (margin.cells.len(), margin.cells.entropy());
+            Ok((
+                dims,
+                Candidate { margin: (cells <= most_cells).then(|| Arc::new(margin)), cells, entropy, bytes },
+            ))
+        };
+        let new: Vec<_> = new.into_par_iter().map(candidate).collect::<Result<_>>()?;
+        self.candidates.extend(new);
+        sets.retain(|dims| self.candidates.contains_key(dims));
+        Ok(sets)
+    }
+
+    fn entropy(&mut self, dims: Dims) -> f64 {
+        let cells = self.cells;
+        let face = || {
+            let margin = cells.margin(&dims.iter().collect_vec());
+            Candidate { margin: None, cells: margin.len(), entropy: margin.entropy(), bytes: 0.0 }
+        };
+        self.candidates.entry(dims).or_insert_with(face).entropy
+    }
+
+    fn gain(&mut self, dims: Dims) -> f64 {
+        let faces = dims.faces().collect_vec();
+        let information = |[&a, &b]: [&Dims; 2]| {
+            self.entropy(a) + self.entropy(b) - self.entropy(a & b) - self.entropy(dims)
+        };
+        let information = faces.iter().array_combinations().map(information).fold(f64::MAX, f64::min);
+        let (width, own) = (self.cells.shape.len(), dims.len());
+        let touching = |touched: usize| {
+            let chance: f64 = (0..own).map(|i| (touched - i) as f64 / (width - i) as f64).product();
+            chance * workload::share(touched, width) * if touched == own { 1.0 } else { WIDER_QUERIES }
+        };
+        (own..=WIDEST).map(touching).sum::<f64>() * (information.max(0.0).sqrt() + CERTAINTY)
+    }
+}

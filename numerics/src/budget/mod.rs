@@ -1,0 +1,330 @@
+//! The most accurate model that fits a number of bytes, or the smallest that reaches an error.
+//!
+//! 1. The whole cube is stored if it fits.
+//! 2. Otherwise `margins` spends the bytes on exact margins, and junction trees of them answer the rest.
+//! 3. Unless those answer most queries exactly, a second candidate has the two-way margins and an NMF.
+//! 4. The one with the lower error on a random `workload` wins.
+//! 5. To reach an error, the bytes double until it is met, and are then bisected.
+
+mod margins;
+mod mixture;
+mod workload;
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use margins::{CELLS_PER_BYTE, Chosen, Pool};
+use mixture::Mixture;
+use workload::{WIDEST, Workload};
+
+use crate::codec::Meter;
+use crate::junction::Trees;
+use crate::loglinear::terms::{self, Dims, maximal};
+use crate::{
+    Candidate, Cells, Control, DEFAULT_SEED, Error, Fitted, Margin, Model, Result, Score, Synopsis, nmf,
+};
+
+/// The bytes that are spent by default, beyond those of the smallest model.
+pub const DEFAULT_BYTES: usize = 128 << 10;
+/// An NMF is not tried if margins answer this share of the workload exactly.
+const MOSTLY_EXACT: f64 = 2.0 / 3.0;
+/// Beside an NMF, the two-way margins get at most one in this many of the spare bytes.
+const PAIRS_PART: usize = 3;
+/// The search for an error starts with this many spare bytes.
+const FIRST_BYTES: usize = 2048;
+const BISECTIONS: usize = 3;
+/// Two calls on the same data may differ by this many bytes, in their text or by float rounding.
+const SLACK: usize = 128;
+/// A description lists at most this many margins.
+const MOST_DESCRIBED: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// [`DEFAULT_BYTES`] more than the smallest file.
+    Default,
+    /// The most bytes of the file.
+    Bytes(usize),
+    /// The largest mean error on the workload, of the counts and of each measure's average.
+    Error(f64),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    pub goal: Goal,
+    /// The dimensions of each margin that must be exact.
+    pub exact: Vec<Vec<usize>>,
+    pub seed: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { goal: Goal::Default, exact: vec![], seed: DEFAULT_SEED }
+    }
+}
+
+/// Chooses a model and fits it. The dimensions' `names` go into its description, and the file has
+/// `other_bytes` beside the model's.
+pub fn fit(
+    cells: &Cells,
+    names: &[String],
+    other_bytes: usize,
+    options: &Options,
+    control: &Control,
+) -> Result<Synopsis> {
+    validate(cells, options)?;
+    // A source's name or time stamp should seldom change the model.
+    let other_bytes = other_bytes.next_multiple_of(SLACK);
+    let mut search = Search::new(cells, names, options, control)?;
+    let smallest = search.smallest()?;
+    let least = smallest.to_bytes()?.len();
+    // The summary and the error bars, and room for a longer description.
+    search.overhead = least.saturating_sub(search.required.meter.bytes()) + 64;
+    let bytes = match options.goal {
+        Goal::Default => least + DEFAULT_BYTES,
+        Goal::Bytes(bytes) => bytes.saturating_sub(other_bytes),
+        Goal::Error(error) => return search.reaching(error, smallest, least),
+    };
+    match search.within(bytes)? {
+        Some(synopsis) => Ok(synopsis),
+        None if least <= bytes => Ok(smallest),
+        None => Err(Error::Invalid(format!(
+            "max_bytes is too small for the members and the {} margins, which are always stored. Give \
+             max_bytes => {} or more, or use fewer or coarser dimensions",
+            if options.exact.is_empty() { "one-way" } else { "one-way and exact" },
+            (least + other_bytes + SLACK).next_multiple_of(SLACK),
+        ))),
+    }
+}
+
+fn validate(cells: &Cells, options: &Options) -> Result<()> {
+    nmf::check_cells(cells)?;
+    let (width, most) = (cells.shape.len(), Dims::CAPACITY);
+    if width > most {
+        return Err(Error::TooLarge(format!(
+            "cube_fit takes at most {most} dimensions, not {width}. nmf_fit takes more"
+        )));
+    }
+    let problem = match options.goal {
+        Goal::Error(error) if !(error >= 0.0 && error.is_finite()) => "max_error must be a number, 0 or more",
+        _ if options.exact.iter().flatten().any(|&d| d >= width) => {
+            "exact names a dimension that the cube lacks"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(problem.into()))
+}
+
+/// Weights that are shares rather than counts still stand for a fact in each cell.
+fn facts_per_weight(cells: &Cells) -> f64 {
+    (cells.len() as f64 / cells.total()).max(1.0)
+}
+
+struct Search<'a> {
+    cells: &'a Cells,
+    names: &'a [String],
+    seed: u64,
+    control: &'a Control,
+    pool: Pool<'a>,
+    workload: Workload<'a>,
+    /// The one-way margins and those asked for.
+    required: Chosen,
+    /// About what a model takes beside its tables.
+    overhead: usize,
+    mixture: Option<Mixture>,
+}
+
+/// A candidate before its error bars.
+struct Draft {
+    margins: Vec<Arc<Margin>>,
+    nmf: Option<Fitted<nmf::Nmf>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(cells: &'a Cells, names: &'a [String], options: &Options, control: &'a Control) -> Result<Self> {
+        let pool = Pool::new(cells, control);
+        let mut required = Chosen { margins: vec![], meter: Meter::new(&cells.shape, cells.measures.len()) };
+        let exact = maximal(options.exact.iter().map(|dimensions| Dims::of(dimensions.iter().copied())));
+        let exact = exact.into_iter().rev().filter(|dims| dims.len() > 1);
+        for dims in (0..cells.shape.len()).map(Dims::one).chain(exact) {
+            control.check()?;
+            required.add(Arc::new(pool.margin(dims)), usize::MAX)?;
+        }
+        let (seed, workload) = (options.seed, Workload::new(cells, options.seed));
+        Ok(Self { cells, names, seed, control, pool, workload, required, overhead: 0, mixture: None })
+    }
+
+    fn all(&self) -> Dims {
+        Dims::of(0..self.cells.shape.len())
+    }
+
+    fn smallest(&self) -> Result<Synopsis> {
+        let draft = Draft { margins: self.required.margins.clone(), nmf: None };
+        self.assemble(&draft, &[])?.calibrated(self.cells, self.control)
+    }
+
+    /// The best model of at most `bytes`, unless not even the smallest is sure to fit.
+    fn within(&mut self, bytes: usize) -> Result<Option<Synopsis>> {
+        if let Some(whole) = self.whole(bytes)? {
+            return Ok(Some(whole));
+        }
+        let mut room = bytes.saturating_sub(self.overhead);
+        // Error bars and descriptions are only known at the end, so a draft may have to be made again.
+        while room > self.required.meter.bytes() {
+            let (draft, others) = self.best(room)?;
+            let synopsis = self.assemble(&draft, &others)?.calibrated(self.cells, self.control)?;
+            let size = synopsis.to_bytes()?.len();
+            if size <= bytes {
+                return Ok(Some(synopsis));
+            }
+            room = room.saturating_sub(size - bytes + 32 + room / 512);
+        }
+        Ok(None)
+    }
+
+    /// The exact cube, if it takes at most `bytes`.
+    fn whole(&mut self, bytes: usize) -> Result<Option<Synopsis>> {
+        if self.cells.len() > bytes.saturating_mul(CELLS_PER_BYTE) {
+            return Ok(None);
+        }
+        // Pairs cost little, since they predict the cells, and they answer many queries faster.
+        let pairs = self.pool.grow(self.required.clone(), 2, (self.cells.len() / 8).min(bytes))?;
+        let mut margins = pairs.margins.clone();
+        margins.extend((!pairs.covers(self.all())).then(|| Arc::new(self.pool.margin(self.all()))));
+        let synopsis =
+            self.assemble(&Draft { margins, nmf: None }, &[])?.calibrated(self.cells, self.control)?;
+        let size = synopsis.to_bytes()?.len();
+        Ok((size <= bytes).then_some(synopsis))
+    }
+
+    /// The best draft whose tables take at most `room`, and the one that it beat.
+    fn best(&mut self, room: usize) -> Result<(Draft, Vec<Candidate>)> {
+        let chosen = self.pool.grow(self.required.clone(), WIDEST, room)?;
+        let mostly_exact = self.exact_share(&chosen) >= MOSTLY_EXACT;
+        let trees = Draft { margins: chosen.margins, nmf: None };
+        let Some(mixed) = (if mostly_exact { None } else { self.mixed(room)? }) else {
+            return Ok((trees, vec![]));
+        };
+        let judge = |draft: Draft| -> Result<_> {
+            let synopsis = self.assemble(&draft, &[])?;
+            let error = self.workload.errors(&synopsis, self.control)?.total;
+            Ok((
+                error,
+                draft,
+                Candidate { model: synopsis.fit.description, score: synopsis.fit.score, chosen: false },
+            ))
+        };
+        let (trees, mixed) = (judge(trees)?, judge(mixed)?);
+        let (best, other) = if mixed.0 < trees.0 { (mixed, trees) } else { (trees, mixed) };
+        Ok((best.1, vec![other.2]))
+    }
+
+    /// The share of the workload that lies in chosen margins, not counting the parts of wide ones.
+    fn exact_share(&self, chosen: &Chosen) -> f64 {
+        let width = self.cells.shape.len();
+        let sets = |size: usize| (0..size).map(|i| (width - i) as f64 / (i + 1) as f64).product::<f64>();
+        chosen.dims().map(|dims| workload::share(dims.len(), width) / sets(dims.len())).sum()
+    }
+
+    fn mixed(&mut self, room: usize) -> Result<Option<Draft>> {
+        let least = self.required.meter.bytes();
+        let pairs = self.pool.grow(self.required.clone(), 2, least + (room - least) / PAIRS_PART)?;
+        let mut components = mixture::components(self.cells, room - pairs.meter.bytes());
+        while components > 1 {
+            // Rounding makes up for a small difference.
+            let near = |mixture: &Mixture| mixture.components().abs_diff(components) <= components / 3;
+            let mixture = match self.mixture.take().filter(near) {
+                Some(mixture) => mixture,
+                None => Mixture::fit(self.cells, components, self.seed, self.control)?,
+            };
+            let mixture = self.mixture.insert(mixture);
+            if let Some((model, meter)) = mixture.within(self.cells, &pairs.meter, room, self.control)? {
+                let nmf = Some(mixture.assess(model, self.cells, self.control)?);
+                let left = room - meter.bytes() + pairs.meter.bytes();
+                return Ok(Some(Draft { margins: self.pool.grow(pairs, WIDEST, left)?.margins, nmf }));
+            }
+            components /= 3;
+        }
+        Ok(None)
+    }
+
+    /// The smallest model found whose error is at most `error`.
+    fn reaching(&mut self, error: f64, smallest: Synopsis, least: usize) -> Result<Synopsis> {
+        if error > 0.0 && self.workload.errors(&smallest, self.control)?.bound <= error {
+            return Ok(smallest);
+        }
+        let tables = self.required.meter.bytes();
+        let (mut failed, mut spare, mut best, mut bisections) = (0, FIRST_BYTES, None, 0);
+        let mut search = vec![];
+        while bisections <= BISECTIONS {
+            if let Some(whole) =
+                self.whole(if error > 0.0 { least + spare } else { usize::MAX })?.filter(|_| best.is_none())
+            {
+                return Ok(whole);
+            }
+            let (draft, others) = self.best(tables + spare)?;
+            let synopsis = self.assemble(&draft, &[])?;
+            search.extend(others.into_iter().chain(synopsis.fit.search.iter().cloned()));
+            if self.workload.errors(&synopsis, self.control)?.bound <= error {
+                best = Some((spare, draft));
+            } else {
+                failed = spare;
+            }
+            bisections += usize::from(best.is_some());
+            spare = best.as_ref().map_or(2 * spare, |(enough, _)| failed.midpoint(*enough));
+        }
+        let (_, draft) = best.expect("only a model that is good enough starts the bisection");
+        self.assemble(&draft, &search)?.calibrated(self.cells, self.control)
+    }
+
+    /// The draft as a model without error bars, whose search lists `others` too.
+    fn assemble(&self, draft: &Draft, others: &[Candidate]) -> Result<Synopsis> {
+        let margins = draft.margins.iter().map(|margin| Margin::clone(margin)).collect_vec();
+        let formula = self.describe(&margins);
+        let mut fit = match &draft.nmf {
+            Some(nmf) => Fitted {
+                description: format!("{}; {formula}", nmf.description),
+                ..nmf.clone().map(Model::Nmf)
+            },
+            None => {
+                // Single cells come from the tree over all dimensions.
+                let tree = Trees::default().over(self.all(), &margins, &self.cells.shape)?;
+                let total = self.cells.total();
+                let g2 = if tree.cliques.len() > 1 {
+                    2.0 * total * (tree.entropy - self.cells.entropy())
+                } else {
+                    0.0
+                };
+                let score = Score {
+                    parameters: terms::parameters(&tree.cliques, &self.cells.shape),
+                    g2: g2.max(0.0),
+                };
+                let stored: usize = tree.model.parts().margins.iter().map(|margin| margin.cells.len()).sum();
+                Fitted {
+                    model: Model::Margins,
+                    description: formula,
+                    score,
+                    nonzero_parameters: score.parameters.min(stored as f64 - 1.0),
+                    log_likelihood: -total * tree.entropy,
+                    converged: true,
+                    search: vec![],
+                }
+            }
+        };
+        let chosen = Candidate { model: fit.description.clone(), score: fit.score, chosen: true };
+        let others =
+            others.iter().filter(|other| (&other.model, other.score) != (&chosen.model, chosen.score));
+        fit.search = others.map(|other| Candidate { chosen: false, ..other.clone() }).dedup().collect();
+        fit.search.push(chosen);
+        Ok(Synopsis::uncalibrated(self.cells, margins, fit))
+    }
+
+    fn describe(&self, margins: &[Margin]) -> String {
+        let terms = maximal(margins.iter().map(Margin::dims));
+        if terms.len() <= MOST_DESCRIBED {
+            return terms::describe(&terms, self.names);
+        }
+        let widths = terms.iter().map(|term| term.len()).dedup_with_count();
+        format!("margins: {}", widths.map(|(count, width)| format!("{count} {width}-way")).join(", "))
+    }
+}

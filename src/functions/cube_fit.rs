@@ -1,0 +1,52 @@
+//! `cube_fit(table, dims)`: picks and combines models to meet a size or an error, and returns the cube's row
+//! of `cubes()`.
+
+use datafusion::common::Result;
+use itertools::Itertools;
+use synopsis_numerics::DEFAULT_SEED;
+use synopsis_numerics::budget::{Goal, Options};
+
+use super::fit::FitArguments;
+use super::{Arguments, Call, Function, cubes};
+use crate::cube::CellQuery;
+use crate::fit::Method;
+
+pub(super) const FUNCTION: Function = Function {
+    name: "cube_fit",
+    example: "cube_fit(flights, [origin, month, hour], max_bytes => 100000, exact => [[origin, hour]], \
+              name => 'flights_cube')",
+    positional: &["table", "dims"],
+    options: &["measures", "weight", "name", "replace", "seed", "max_bytes", "max_error", "exact"],
+    plan,
+};
+
+fn plan(arguments: &mut Arguments) -> Result<Call> {
+    let fit = FitArguments::new(arguments)?;
+    let goal = match (arguments.count("max_bytes")?, arguments.number("max_error")?) {
+        (None, None) => Goal::Default,
+        (Some(bytes), None) => Goal::Bytes(bytes),
+        (None, Some(error)) => Goal::Error(error),
+        _ => return Err(arguments.error("max_bytes and max_error each set the cube's size. Give one")),
+    };
+    let exact = exact(arguments, &fit.cells)?;
+    let options = Options { goal, exact, seed: arguments.whole("seed")?.unwrap_or(DEFAULT_SEED) };
+    Ok(fit.call(Method::Auto(options), cubes::schema(), |name, cube, caller| {
+        Box::pin(async move { cubes::rows(vec![(name, cube)], &caller).await })
+    }))
+}
+
+/// Each exact margin, as places in `dims`.
+fn exact(arguments: &mut Arguments, cells: &CellQuery) -> Result<Vec<Vec<usize>>> {
+    let Some(written) = arguments.take("exact") else { return Ok(vec![]) };
+    let margin = |margin| {
+        if arguments.list("exact", margin).is_err() {
+            return Err(arguments.misuse(format!("exact takes a list of lists of dimensions, not {written}")));
+        }
+        let place = |column| {
+            let place = cells.dimensions.iter().position(|dimension| *dimension == column);
+            place.ok_or_else(|| arguments.error(format!("{} is in exact, so add it to dims", column.name)))
+        };
+        arguments.resolve_columns("exact", margin, cells.table.schema())?.into_iter().map(place).try_collect()
+    };
+    arguments.list("exact", written)?.iter().map(margin).collect()
+}
