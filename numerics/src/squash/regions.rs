@@ -14,6 +14,10 @@ use super::rows::{Rows, Standard, mean_and_variance, standard};
 use super::transform::Map;
 use crate::{Control, Result};
 
+/// The standard deviations of a likelihood coordinate that count as one unit of log-odds. With fewer, the
+/// few rows that a sharp boundary misclassifies would draw all the cuts.
+const LIKELIHOOD_DEVIATIONS: f64 = 10.0;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Regions {
     /// Cut where the moments leave the most unsaid: a wide, full region, at its mean.
@@ -76,14 +80,18 @@ impl View {
     pub fn units(&self, samples: &[Rows]) -> Vec<f64> {
         let width = samples[0].width();
         // Log-odds stay as they are: a weak boundary deserves few cuts.
-        let log_odds = match self {
-            Self::Columns(pilots) => pilots.len(),
-            Self::Spheres(_) => 0,
-            Self::Likelihood(pilot) => usize::from(pilot.has_boundary()),
+        let (log_odds, deviations) = match self {
+            Self::Columns(pilots) => (pilots.len(), 1.0),
+            Self::Spheres(_) => (0, 1.0),
+            Self::Likelihood(pilot) => (usize::from(pilot.has_boundary()), LIKELIHOOD_DEVIATIONS),
         };
         let pooled = |c| standard(samples.iter().flat_map(|rows| rows.weighted(c))).deviation;
         (0..width)
-            .map(|coordinate| if coordinate + log_odds < width { pooled(coordinate) } else { 1.0 })
+            .map(
+                |coordinate| {
+                    if coordinate + log_odds < width { deviations * pooled(coordinate) } else { 1.0 }
+                },
+            )
             .collect()
     }
 }
