@@ -11,6 +11,7 @@ COPIES = 10
 SMALL_ANSWER = 100
 FITS = {
     "NMF, M = 64": "nmf_fit({}, M => 64)",
+    "Decomposable log-linear": "loglinear_fit({}, formula => 'origin*destination*hour, month*weekday*hour')",
 }
 # The least that DataFusion can do for a query of this form: its filter is folded away, and no operator runs.
 FLOOR = "SELECT k, count(*) AS n FROM tiny WHERE v IN (1, 2) AND false GROUP BY k"
@@ -51,7 +52,7 @@ def main() -> None:
 
 
 def fetch(db: duckdb.DuckDBPyConnection, sql: str) -> None:
-    db.execute(sql).to_arrow_table()
+    db.execute(sql).fetchnumpy()
 
 
 if __name__ == "__main__":

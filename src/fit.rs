@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use synopsis_numerics::{Cells, Control, Model, Synopsis, budget, nmf};
+use synopsis_numerics::{Cells, Control, Model, Synopsis, budget, loglinear, nmf};
 
 use crate::config::Settings;
 use crate::cube::{CellQuery, Columns, Cube, Source, Stamp, bytes_beside_model, plan_hash};
+use crate::functions::spelled;
 use crate::rewrite::definitions;
 use crate::session::{Caller, compute, from_numerics};
 
@@ -16,6 +17,8 @@ use crate::session::{Caller, compute, from_numerics};
 pub enum Method {
     /// As `nmf_fit`.
     Nmf(nmf::Options),
+    /// As `loglinear_fit`.
+    LogLinear(loglinear::Options),
     /// As `cube_fit`.
     Auto(budget::Options),
 }
@@ -29,14 +32,19 @@ impl Method {
         settings: Settings,
         control: &Control,
     ) -> Result<Synopsis> {
+        let names: Vec<_> = columns.dimensions.iter().map(|d| spelled(d.field.name())).collect();
         let synopsis = match self {
             Self::Nmf(options) => {
                 let options = nmf::Options { max_parameters: settings.max_parameters, ..options };
                 nmf::fit(cells, &options, control)
                     .and_then(|fit| Synopsis::new(cells, fit.map(Model::Nmf), control))
             }
+            Self::LogLinear(options) => {
+                let options = loglinear::Options { max_cells: settings.max_cells, ..options };
+                loglinear::fit(cells, &names, &options, control)
+                    .and_then(|fit| Synopsis::new(cells, fit.map(Model::LogLinear), control))
+            }
             Self::Auto(options) => {
-                let names: Vec<_> = columns.dimensions.iter().map(|d| d.field.name().clone()).collect();
                 budget::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)
             }
         };

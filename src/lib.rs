@@ -47,4 +47,5 @@ pub use leaf::estimating_cubes;
 pub use store::Store;
 pub use synopsis_numerics::Criterion;
 pub use synopsis_numerics::budget::{Goal, Options as AutoOptions};
+pub use synopsis_numerics::loglinear::{Direction, Options as LogLinearOptions, Rule, Terms};
 pub use synopsis_numerics::nmf::{Components, Options as NmfOptions};

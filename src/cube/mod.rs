@@ -11,9 +11,11 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, exec_datafusion_err};
-use synopsis_numerics::Synopsis;
+use synopsis_numerics::loglinear::LogLinear;
 use synopsis_numerics::nmf::Nmf;
+use synopsis_numerics::{Cells, Synopsis};
 
+use crate::members::Encoder;
 pub(crate) use catalog::{COMMITS, Destination, all_cubes};
 pub(crate) use cells::CellQuery;
 pub(crate) use file::{CubeFactory, CubeFile, bytes_beside_model};
@@ -41,6 +43,13 @@ pub(crate) struct Dimension {
 }
 
 impl Cube {
+    pub fn loglinear(&self) -> Result<&LogLinear> {
+        self.synopsis.fit().model.loglinear().ok_or_else(|| {
+            let kind = self.synopsis.kind();
+            exec_datafusion_err!("this {kind} cube has no effects. loglinear_fit makes a cube that has")
+        })
+    }
+
     pub fn nmf(&self) -> Result<&Nmf> {
         let model = &self.synopsis.fit().model;
         model.nmf().ok_or_else(|| {
@@ -65,6 +74,19 @@ impl Columns {
 
     pub fn measure(&self, name: &str) -> Option<usize> {
         self.measures.iter().position(|field| field.name() == name)
+    }
+
+    /// Renumbers another table's cells by these members. Members that are new get the codes after them.
+    pub fn extended(&self, (theirs, mut cells): (Self, Cells)) -> Result<(Self, Cells)> {
+        let mut columns = self.clone();
+        for (d, (ours, theirs)) in columns.dimensions.iter_mut().zip(&theirs.dimensions).enumerate() {
+            let (mut encoder, mut renumbered) = (Encoder::knowing(&ours.members)?, vec![]);
+            encoder.encode(&theirs.members, &mut renumbered)?;
+            cells.codes[d].iter_mut().for_each(|code| *code = renumbered[*code as usize]);
+            ours.members = encoder.finish()?;
+            cells.shape[d] = ours.members.len();
+        }
+        Ok((columns, cells.merged()))
     }
 
     pub fn dimension_fields(&self) -> Vec<FieldRef> {

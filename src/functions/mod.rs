@@ -8,13 +8,18 @@ mod arguments;
 mod call;
 mod cube_assign;
 mod cube_cells;
+mod cube_check;
+mod cube_effects;
 mod cube_fit;
+mod cube_outliers;
 mod cube_profiles;
 mod cube_save;
 mod cube_search;
 mod cubes;
 mod fit;
+mod formula;
 mod glm_fit;
+mod loglinear_fit;
 mod nmf_fit;
 mod report;
 mod squash;
@@ -34,17 +39,22 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use arguments::Arguments;
 use call::Call;
 pub(crate) use call::CallTable;
+pub(crate) use formula::spelled;
 pub(crate) use tables::FindTable;
 
 const FUNCTIONS: &[Function] = &[
     cube_assign::FUNCTION,
     cube_cells::FUNCTION,
     cube_fit::FUNCTION,
+    cube_check::FUNCTION,
+    cube_effects::FUNCTION,
+    cube_outliers::FUNCTION,
     cube_profiles::FUNCTION,
     cube_save::FUNCTION,
     cube_search::FUNCTION,
     cubes::FUNCTION,
     glm_fit::FUNCTION,
+    loglinear_fit::FUNCTION,
     nmf_fit::FUNCTION,
     squash::FUNCTION,
     squash_report::FUNCTION,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::utils::quote_identifier;
-use datafusion::common::{DFSchema, Result, TableReference, plan_err};
+use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
 use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
@@ -15,7 +15,7 @@ use futures::FutureExt;
 
 use super::Arguments;
 use super::arguments::string_literal;
-use crate::cube::CubeTable;
+use crate::cube::{CellQuery, Cube, CubeTable};
 use crate::numbers::value_type;
 use crate::session::state_of;
 use crate::suggest::hint;
@@ -73,9 +73,37 @@ impl Arguments<'_> {
             .collect()
     }
 
+    /// Reads `table` and `weight`, as cells over a cube's dimensions and perhaps its measures.
+    /// The weights default to the column that the cube was fitted with, if the table has it.
+    pub fn cells_like(&mut self, cube: &Cube, with_measures: bool) -> Result<CellQuery> {
+        let table = self.required("table", Self::table)?;
+        let as_fitted = |name: &String| table.schema().columns_with_unqualified_name(name).pop();
+        let weight = self.weight(table.schema())?.or_else(|| cube.source.weight.as_ref().and_then(as_fitted));
+
+        let mut fields = cube.columns.dimension_fields();
+        let dimensions = fields.len();
+        fields.extend(cube.columns.measures.iter().filter(|_| with_measures).cloned());
+        let mut columns: Vec<Column> =
+            fields.iter().map(|field| Column::new_unqualified(field.name())).collect();
+        let members = self.members_in(&table, &fields)?.into_iter().zip(&columns);
+        let mut exprs: Vec<Expr> = members.map(|(member, column)| member.alias(&column.name)).collect();
+        let weight = weight.map(|weight| {
+            let column = Column::new_unqualified(&weight.name);
+            exprs.extend((!columns.contains(&column)).then(|| Expr::Column(weight).alias(&column.name)));
+            column
+        });
+        let measures = columns.split_off(dimensions);
+        CellQuery::new(
+            LogicalPlanBuilder::from(table.plan).project(exprs)?.build()?,
+            columns,
+            measures,
+            weight,
+        )
+    }
+
     /// The columns of `table` that stand for a cube's columns, in the cube's types.
     pub fn members_in(&self, table: &Table, fields: &[FieldRef]) -> Result<Vec<Expr>> {
-        let member = |(index, field): (usize, &FieldRef)| {
+        let member = |field: &FieldRef| {
             let column = self.find_column("the cube", field.name(), table.schema())?;
             let found = table.schema().qualified_field_from_column(&column)?.1.data_type();
             let wanted = field.data_type();
@@ -85,9 +113,9 @@ impl Arguments<'_> {
                     field.name()
                 )));
             }
-            Ok(cast(Expr::Column(column), wanted.clone()).alias(format!("__member_{index}")))
+            Ok(cast(Expr::Column(column), wanted.clone()))
         };
-        fields.iter().enumerate().map(member).collect()
+        fields.iter().map(member).collect()
     }
 
     fn plan_table(&mut self, name: &str, written: &ast::Expr) -> Result<LogicalPlan> {

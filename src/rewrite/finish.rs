@@ -43,7 +43,8 @@ impl Statistic {
     }
 }
 
-/// Takes a count, then a sum, then perhaps a bound on the size of what went into the sum.
+/// Takes a count. For a count there may follow the facts that it must not pass. Otherwise there follows
+/// a sum, and perhaps a bound on the size of what went into it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Finish {
     statistic: Statistic,
@@ -62,7 +63,8 @@ impl Finish {
 
     fn finish(&self, counts: &Float64Array, sums: &Float64Array) -> Result<ArrayRef> {
         if self.statistic == Statistic::Count {
-            let counts = counts.iter().map(|count| count.unwrap_or(0.0).round() as i64);
+            let rounded = |count: Option<f64>| count.unwrap_or(0.0).round() as i64;
+            let counts = counts.iter().zip(sums).map(|(count, facts)| rounded(count).min(rounded(facts)));
             return Ok(Arc::new(Int64Array::from_iter_values(counts)));
         }
         let result = self.result.data_type();

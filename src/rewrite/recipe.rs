@@ -12,7 +12,7 @@ use synopsis_numerics::{Intervals, Synopsis};
 use super::additive::{Linear, only_if};
 use super::errors::{self, ErrorOf, HalfWidth};
 use super::finish::{Finish, Statistic, too_many_digits};
-use super::needs::Needs;
+use super::needs::{Needs, Total};
 use super::refusal::refuse;
 use crate::numbers::{WHOLE_LIMIT, scale};
 
@@ -70,6 +70,10 @@ impl Recipe {
         }
         let linear = Linear::new(argument, needs, roots)?;
         let (method, mut parts) = match (statistic, error_of) {
+            // A model fits a measure's count apart from the facts, and may put it a little above them.
+            (Statistic::Count, None) if needs.uses_measure(argument) => {
+                (Method::Estimate(statistic), vec![linear.count, needs.total(Total::Facts)])
+            }
             (Statistic::Facts, _) | (Statistic::Count, None) => {
                 (Method::Estimate(statistic), vec![linear.count])
             }
@@ -89,7 +93,10 @@ impl Recipe {
 
     /// An exact sum of integers or decimals must keep every digit, or fail.
     pub fn guard_digits(&mut self, needs: &Needs, synopsis: &Synopsis) -> Result<()> {
-        if let Some(sum) = self.parts.get(1).filter(|_| !self.result.data_type().is_floating()) {
+        if let (Method::Estimate(Statistic::Sum | Statistic::Average), [_, sum]) =
+            (&self.method, self.parts.as_slice())
+            && !self.result.data_type().is_floating()
+        {
             if needs.measures_in(sum).any(|measure| synopsis.magnitude(measure) >= WHOLE_LIMIT) {
                 refuse!("{}", too_many_digits(self.result.name()));
             }

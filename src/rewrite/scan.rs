@@ -253,14 +253,7 @@ impl Reader {
         }
         let rows = if self.rows == Rows::Total { 1 } else { cells.len() };
         let mut totals = vec![cells.facts];
-        for mut measure in cells.measures {
-            measure
-                .count
-                .iter_mut()
-                .zip(&totals[0])
-                .for_each(|(count, &facts)| *count = count.min(facts).max(0.0));
-            totals.extend([measure.count, measure.sum]);
-        }
+        totals.extend(cells.measures.into_iter().flat_map(|measure| [measure.count, measure.sum]));
 
         let members = self.members.iter().zip(cells.codes);
         let mut columns: Vec<ArrayRef> =

@@ -156,7 +156,10 @@ impl Query {
 
     fn on_cells(&self) -> String {
         let cells = "cube_cells(cube, measures => [x, y])";
-        self.sql(cells, ["sum(estimate)", "sum(estimate)", "x_sum", "sum(y_count)", "sum(y_sum)"])
+        self.sql(
+            cells,
+            ["sum(estimate)", "sum(estimate)", "x_sum", "least(sum(y_count), sum(estimate))", "sum(y_sum)"],
+        )
     }
 
     /// Each group's aggregates.
@@ -224,4 +227,19 @@ fn agrees(found: &[Option<f64>], expected: &[f64]) -> bool {
 #[tokio::test]
 async fn an_nmf_cube_agrees_with_its_cells() {
     check("nmf_fit(…, M => 4)", Query::on_cells).await;
+}
+
+#[tokio::test]
+async fn a_decomposable_cube_agrees_with_its_cells() {
+    check("loglinear_fit(…, formula => 'd0*d1, d1*d2*d3')", Query::on_cells).await;
+}
+
+#[tokio::test]
+async fn a_cube_fitted_by_ipf_agrees_with_its_cells() {
+    check("loglinear_fit(…, formula => 'd0*d1, d1*d2, d2*d3, d3*d0')", Query::on_cells).await;
+}
+
+#[tokio::test]
+async fn a_saturated_cube_equals_its_table() {
+    check("loglinear_fit(…, formula => 'd0*d1*d2*d3')", |query| query.on_facts("t")).await;
 }

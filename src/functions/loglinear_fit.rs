@@ -1,0 +1,63 @@
+//! `loglinear_fit(table, dims [, formula])`: fits a hierarchical log-linear model, and returns its effects.
+
+use datafusion::common::Result;
+use itertools::Itertools;
+use synopsis_numerics::Criterion;
+use synopsis_numerics::loglinear::{Direction, Options, Rule, Terms};
+
+use super::fit::FitArguments;
+use super::{Arguments, Call, Function, cube_effects, formula};
+use crate::fit::Method;
+
+pub(super) const FUNCTION: Function = Function {
+    name: "loglinear_fit",
+    example: "loglinear_fit(flights, [origin, month, hour], 'origin*hour, month*hour', name => 'flights_cube')",
+    positional: &["table", "dims", "formula"],
+    options: &[
+        "measures",
+        "weight",
+        "name",
+        "replace",
+        "tolerance",
+        "max_iterations",
+        "search",
+        "criterion",
+        "alpha",
+    ],
+    plan,
+};
+
+const DIRECTIONS: [(&str, Direction); 2] =
+    [("backward", Direction::Backward), ("forward", Direction::Forward)];
+const RULES: [(&str, Rule); 3] = [
+    ("aic", Rule::Criterion(Criterion::Aic)),
+    ("bic", Rule::Criterion(Criterion::Bic)),
+    ("test", Rule::Test { alpha: 0.05 }),
+];
+
+fn plan(arguments: &mut Arguments) -> Result<Call> {
+    let fit = FitArguments::new(arguments)?;
+    let terms = match arguments.text("formula")? {
+        Some(formula) => {
+            let names = fit.cells.dimensions.iter().map(|column| column.name.as_str()).collect_vec();
+            Terms::Given(formula::parse(&formula, &names).map_err(|problem| arguments.error(problem))?)
+        }
+        None => Terms::Search {
+            direction: arguments.choice("search", &DIRECTIONS)?.unwrap_or(Direction::Backward),
+            rule: match arguments.choice("criterion", &RULES)?.unwrap_or(RULES[0].1) {
+                Rule::Test { alpha } => Rule::Test { alpha: arguments.number("alpha")?.unwrap_or(alpha) },
+                _ if arguments.has("alpha") => return Err(arguments.error("alpha needs criterion => 'test'")),
+                criterion => criterion,
+            },
+        },
+    };
+    let options = Options {
+        terms,
+        tolerance: arguments.number("tolerance")?,
+        max_iterations: arguments.count("max_iterations")?,
+        ..Options::default()
+    };
+    Ok(fit.call(Method::LogLinear(options), cube_effects::schema(), |_, cube, _| {
+        Box::pin(cube_effects::rows(cube))
+    }))
+}
