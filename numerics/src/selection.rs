@@ -45,9 +45,9 @@ impl Score {
         self.g2 - criterion.penalty(facts) * self.df(cells)
     }
 
-    /// The chance of so large a deviance if the model were true. `None` without degrees of freedom.
+    /// The chance of so large a deviance if the model were true. `None` without df or a known G².
     pub fn p_value(self, cells: f64) -> Option<f64> {
-        let df = Some(self.df(cells)).filter(|df| df.is_finite())?;
+        let df = Some(self.df(cells)).filter(|df| df.is_finite() && !self.g2.is_nan())?;
         if df > 0.0 && self.g2 < df - 40.0 * df.sqrt() {
             // The tail is 1 to the last bit, and its series would take about √df terms to say so.
             return Some(1.0);

@@ -117,6 +117,11 @@ impl Synopsis {
         score.information(criterion, self.cells(), self.facts)
     }
 
+    /// Without margins of several dimensions, all answers are sums of one table.
+    pub(crate) fn has_wide_margins(&self) -> bool {
+        self.margins.iter().any(|margin| margin.dimensions.len() > 1)
+    }
+
     /// Asks the model for `request`. `ask` also gets the margins whose zeros the model keeps by itself.
     fn ask<T>(
         &self,

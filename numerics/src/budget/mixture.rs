@@ -23,7 +23,7 @@ const BYTES_PER_ENTRY: f64 = 0.4;
 const TOLERANCE: f64 = 2e-4;
 const MOST_ITERATIONS: usize = 150;
 /// The steps that bisection starts between, in standard deviations of a count.
-const STEPS: [f64; 2] = [0.25, 16.0];
+pub(super) const STEPS: [f64; 2] = [0.25, 16.0];
 const BISECTIONS: usize = 9;
 
 /// The most components worth fitting for `bytes`.
@@ -53,12 +53,7 @@ impl Mixture {
         };
         let thinned = (cells.len() > MOST_CELLS).then(|| thinned(cells));
         let fit = nmf::fit(thinned.as_ref().unwrap_or(cells), &options, control)?;
-        let blank = |&members: &usize| Array2::from_elem((members, fit.model.components()), false);
-        let mut needed: Vec<_> = cells.shape.iter().map(blank).collect();
-        let likeliest = in_batches(cells, control, |codes| Ok(fit.model.assign(codes).0))?;
-        for (needed, codes) in izip!(&mut needed, &cells.codes) {
-            izip!(codes, &likeliest).for_each(|(&member, &m)| needed[[member as usize, m as usize]] = true);
-        }
+        let needed = needed_entries(&fit.model, cells, control)?;
         Ok(Self { fit, needed })
     }
 
@@ -74,20 +69,7 @@ impl Mixture {
         bytes: usize,
         control: &Control,
     ) -> Result<Option<(Nmf, Meter)>> {
-        let ([mut fine, mut coarse], mut best) = (STEPS, None);
-        let unit = super::facts_per_weight(cells);
-        for _ in 0..BISECTIONS {
-            control.check()?;
-            let step = (fine * coarse).sqrt();
-            let model = self.fit.model.pruned(step, unit, &self.needed);
-            let meter = meter.with_nmf(&model)?;
-            if meter.bytes() <= bytes {
-                (coarse, best) = (step, Some((model, meter)));
-            } else {
-                fine = step;
-            }
-        }
-        Ok(best)
+        finest_rounding(&self.fit.model, &self.needed, super::facts_per_weight(cells), meter, bytes, control)
     }
 
     /// How well a rounded copy fits the cells.
@@ -100,6 +82,40 @@ impl Mixture {
         let (score, nonzero_parameters) = (Score { g2, ..self.fit.score }, model.nonzero_parameters());
         Ok(Fitted { score, nonzero_parameters, log_likelihood, ..self.fit.with(model) })
     }
+}
+
+/// For each dimension, the entries of the cells' members in the cells' likeliest components.
+pub(super) fn needed_entries(model: &Nmf, cells: &Cells, control: &Control) -> Result<Vec<Array2<bool>>> {
+    let blank = |&members: &usize| Array2::from_elem((members, model.components()), false);
+    let mut needed: Vec<_> = cells.shape.iter().map(blank).collect();
+    let likeliest = in_batches(cells, control, |codes| Ok(model.assign(codes).0))?;
+    for (needed, codes) in izip!(&mut needed, &cells.codes) {
+        izip!(codes, &likeliest).for_each(|(&member, &m)| needed[[member as usize, m as usize]] = true);
+    }
+    Ok(needed)
+}
+
+pub(super) fn finest_rounding(
+    model: &Nmf,
+    needed: &[Array2<bool>],
+    unit: f64,
+    meter: &Meter,
+    bytes: usize,
+    control: &Control,
+) -> Result<Option<(Nmf, Meter)>> {
+    let ([mut fine, mut coarse], mut best) = (STEPS, None);
+    for _ in 0..BISECTIONS {
+        control.check()?;
+        let step = (fine * coarse).sqrt();
+        let model = model.pruned(step, unit, needed);
+        let meter = meter.with_nmf(&model)?;
+        if meter.bytes() <= bytes {
+            (coarse, best) = (step, Some((model, meter)));
+        } else {
+            fine = step;
+        }
+    }
+    Ok(best)
 }
 
 /// A value for each cell, computed in parallel.

@@ -8,6 +8,7 @@
 
 mod margins;
 mod mixture;
+mod update;
 mod workload;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use itertools::Itertools;
 
 use margins::{CELLS_PER_BYTE, Chosen, Pool};
 use mixture::Mixture;
+pub(crate) use update::{shrunk, tidied};
 use workload::{WIDEST, Workload};
 
 use crate::codec::Meter;
@@ -118,6 +120,29 @@ fn validate(cells: &Cells, options: &Options) -> Result<()> {
 /// Weights that are shares rather than counts still stand for a fact in each cell.
 fn facts_per_weight(cells: &Cells) -> f64 {
     (cells.len() as f64 / cells.total()).max(1.0)
+}
+
+/// The fit of margins alone to `total` facts of some `entropy`, without a description.
+pub(crate) fn margins_fit(
+    margins: &[Margin],
+    shape: &[usize],
+    total: f64,
+    entropy: f64,
+) -> Result<Fitted<Model>> {
+    // Single cells come from the tree over all dimensions.
+    let tree = Trees::default().over(Dims::of(0..shape.len()), margins, shape)?;
+    let g2 = if tree.cliques.len() > 1 { 2.0 * total * (tree.entropy - entropy) } else { 0.0 };
+    let score = Score { parameters: terms::parameters(&tree.cliques, shape), g2: g2.max(0.0) };
+    let stored: usize = tree.model.parts().margins.iter().map(|margin| margin.cells.len()).sum();
+    Ok(Fitted {
+        model: Model::Margins,
+        description: String::new(),
+        score,
+        nonzero_parameters: score.parameters.min(stored as f64 - 1.0),
+        log_likelihood: -total * tree.entropy,
+        converged: true,
+        search: vec![],
+    })
 }
 
 struct Search<'a> {
@@ -286,30 +311,10 @@ impl<'a> Search<'a> {
                 description: format!("{}; {formula}", nmf.description),
                 ..nmf.clone().map(Model::Nmf)
             },
-            None => {
-                // Single cells come from the tree over all dimensions.
-                let tree = Trees::default().over(self.all(), &margins, &self.cells.shape)?;
-                let total = self.cells.total();
-                let g2 = if tree.cliques.len() > 1 {
-                    2.0 * total * (tree.entropy - self.cells.entropy())
-                } else {
-                    0.0
-                };
-                let score = Score {
-                    parameters: terms::parameters(&tree.cliques, &self.cells.shape),
-                    g2: g2.max(0.0),
-                };
-                let stored: usize = tree.model.parts().margins.iter().map(|margin| margin.cells.len()).sum();
-                Fitted {
-                    model: Model::Margins,
-                    description: formula,
-                    score,
-                    nonzero_parameters: score.parameters.min(stored as f64 - 1.0),
-                    log_likelihood: -total * tree.entropy,
-                    converged: true,
-                    search: vec![],
-                }
-            }
+            None => Fitted {
+                description: formula,
+                ..margins_fit(&margins, &self.cells.shape, self.cells.total(), self.cells.entropy())?
+            },
         };
         let chosen = Candidate { model: fit.description.clone(), score: fit.score, chosen: true };
         let others =

@@ -4,10 +4,11 @@ use itertools::{Itertools, izip};
 use rand::Rng;
 use rand::seq::SliceRandom;
 
-use crate::{Axis, Cells, Request};
+use super::earlier;
+use crate::{Axis, Cells, Request, Result, Synopsis};
 
 /// The dimensions of most blocks. Small dimensions join beyond it while the block stays small.
-const WIDTH: usize = 4;
+pub(super) const WIDTH: usize = 4;
 /// The most dimensions of a block.
 pub(super) const WIDEST: usize = 6;
 /// Rows whose keys stay in the first cache.
@@ -43,7 +44,14 @@ pub(super) struct Block {
 
 impl Block {
     /// Dimensions too large for `size` cells are cut into `ranges`, or else keep a sample of their members.
-    pub fn new(cells: &Cells, dimensions: &[usize], size: usize, ranges: bool, rng: &mut impl Rng) -> Self {
+    pub fn new(
+        cells: &Cells,
+        earlier: Option<&Synopsis>,
+        dimensions: &[usize],
+        size: usize,
+        ranges: bool,
+        rng: &mut impl Rng,
+    ) -> Result<Self> {
         let mut quotas = vec![0; dimensions.len()];
         let mut room = size as f64;
         for (done, at) in (0..dimensions.len()).sorted_by_key(|&at| cells.shape[dimensions[at]]).enumerate() {
@@ -58,17 +66,27 @@ impl Block {
             let members = cells.shape[dimension];
             if ranges || quota == members {
                 let class_of = (0..members).map(|member| (member * quota / members) as u32).collect();
-                return (Axis { dimension, class_of, classes: quota }, quota);
+                return Ok((Axis { dimension, class_of, classes: quota }, quota));
             }
-            let common = rows.iter().map(|&row| cells.codes[dimension][row] as usize);
+            let before = earlier.map(|cube| earlier::members(cube, dimension, draws, rng)).transpose()?;
+            let common = rows.iter().map(|&row| cells.codes[dimension][row]);
+            let common = common.interleave(before.unwrap_or_default()).map(|member| member as usize);
             let any = (0..draws).map(|_| rng.random_range(0..members));
             let sample = common.interleave(any).unique().take(quota - 1).sorted().collect_vec();
             let mut class_of = vec![sample.len() as u32; members];
             izip!(&sample, 0..).for_each(|(&member, class)| class_of[member] = class);
-            (Axis { dimension, class_of, classes: sample.len() + 1 }, sample.len())
+            Ok((Axis { dimension, class_of, classes: sample.len() + 1 }, sample.len()))
         };
-        let (axes, named) = izip!(dimensions, quotas).map(axis).unzip();
-        Self { request: Request { axes, measures: (0..cells.measures.len()).collect(), floor: 0.0 }, named }
+        let (axes, named) = izip!(dimensions, quotas).map(axis).collect::<Result<_>>()?;
+        Ok(Self {
+            request: Request { axes, measures: (0..cells.measures.len()).collect(), floor: 0.0 },
+            named,
+        })
+    }
+
+    /// The facts, and each measure's count and sum.
+    pub fn columns(&self) -> usize {
+        1 + 2 * self.request.measures.len()
     }
 }
 

@@ -7,7 +7,8 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
 use super::block::{self, Block, Table};
-use crate::{Axis, Cells, Control, DEFAULT_SEED, Error, Estimator, Request, Result};
+use super::earlier::known_part;
+use crate::{Cells, Control, DEFAULT_SEED, Error, Estimator, Model, Request, Result, Synopsis};
 
 /// The most cells of a block, and the most values in all their lanes.
 const BLOCK_CELLS: usize = 1 << 14;
@@ -17,7 +18,8 @@ const CELLS_READ: usize = 4_000_000;
 const COLUMNS_READ: usize = 256;
 const FEWEST_BLOCKS: usize = 8;
 const MOST_BLOCKS: usize = 32;
-const PROBES_PER_BLOCK: usize = 64;
+/// A block's probes for each number of dimensions up to [`block::WIDTH`], and for each beyond it.
+const PROBES: [f64; 2] = [20.0, 6.0];
 /// A probe keeps a sample of its groups, which grows as the root of their number up to this.
 const MOST_GROUPS: usize = 200;
 /// Groups estimated at fewer facts round to none, and no answer shows them.
@@ -38,63 +40,100 @@ pub(super) struct Probe {
     pub groups: Vec<Group>,
 }
 
-/// A group's facts and then each measure's count and sum, as estimated and as observed.
-pub(super) struct Group(Vec<f64>);
+/// A group's facts and then each measure's count and sum: as estimated, as observed in the cells, and as
+/// estimated by the earlier cube if there is one.
+pub(super) struct Group {
+    values: Vec<f64>,
+    columns: usize,
+    /// Whether the earlier cube's answer was inexact.
+    pub inherits: bool,
+}
 
 impl Group {
     pub fn estimated(&self) -> &[f64] {
-        &self.0[..self.0.len() / 2]
+        &self.values[..self.columns]
     }
 
     pub fn observed(&self) -> &[f64] {
-        &self.0[self.0.len() / 2..]
+        &self.values[self.columns..2 * self.columns]
+    }
+
+    pub fn earlier(&self) -> &[f64] {
+        &self.values[2 * self.columns..]
     }
 }
 
-/// Probes of inexact answers, sorted by shape.
-pub(super) fn probes(cells: &Cells, model: &dyn Estimator, control: &Control) -> Result<Vec<Probe>> {
+/// Probes of inexact answers, sorted by shape. The model is of the `cells` and those of the `earlier` cube.
+pub(super) fn probes(
+    cells: &Cells,
+    model: &Synopsis,
+    earlier: Option<&Synopsis>,
+    control: &Control,
+) -> Result<Vec<Probe>> {
     let columns = 1 + 2 * cells.measures.len();
-    let size = BLOCK_CELLS.min(BLOCK_VALUES / (2 * columns));
-    let blocks =
-        (CELLS_READ / cells.len().max(1)).min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
-    let seed = DEFAULT_SEED;
+    let lanes = columns * if earlier.is_some() { 3 } else { 2 };
+    let size = BLOCK_CELLS.min(BLOCK_VALUES / lanes);
+    // An update has the earlier surfaces to start from.
+    let blocks = if earlier.is_some() { cells.shape.len() } else { CELLS_READ / cells.len().max(1) };
+    let blocks = blocks.min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
+    let blocks = blocks * if earlier.is_some() { 1 } else { effort(model) };
+    // Successive updates must not repeat one sample's accidents.
+    let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts().round() as u64) << 8));
     let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
     let probe_block = |(index, dimensions): (usize, &Vec<usize>)| {
         control.check()?;
-        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed + 1 + index as u64);
-        let block = Block::new(cells, dimensions, size, index % 8 == 7, rng);
+        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
+        let block = Block::new(cells, earlier, dimensions, size, index % 8 == 7, rng)?;
         if model.is_exact(&block.request) {
             return Ok(vec![]);
         }
-        let estimated = match model.marginal(&block.request) {
-            // The model refuses such queries too, so they need no error bars.
-            Err(Error::TooLarge(_)) => return Ok(vec![]),
-            estimated => estimated?,
-        };
-        let mut table = Table::zeros(block.request.shape(), 2 * columns);
-        table.add(&estimated, &whole_axes(&estimated), 0);
+        let mut table = Table::zeros(block.request.shape(), lanes);
         table.add(cells, &block.request.axes, columns);
-        Ok(Prober::new(&block, table).probes(model, rng))
+        let margins = vec![None; 1 << dimensions.len()];
+        Prober { block: &block, model, earlier, margins }.probes(table, control, rng)
     };
-    let probes: Vec<Vec<Probe>> = dealt.par_iter().enumerate().map(probe_block).collect::<Result<_>>()?;
+    // A model that refuses a block refuses such queries too, so they need no error bars.
+    let answerable = |probes: &Result<_>| !matches!(probes, Err(Error::TooLarge(_)));
+    let probes = dealt.par_iter().enumerate().map(probe_block).filter(answerable);
+    let probes: Vec<Vec<Probe>> = probes.collect::<Result<_>>()?;
     Ok(probes.into_iter().flatten().sorted_by(|a, b| a.shape.cmp(&b.shape)).collect())
 }
 
-fn whole_axes(cells: &Cells) -> Vec<Axis> {
-    Request::margin(&cells.shape, &(0..cells.shape.len()).collect_vec()).axes
+/// A multiple of the blocks, in step with the cost of the fit. Errors vary most by shape beside wide margins.
+fn effort(model: &Synopsis) -> usize {
+    match model.fit().model {
+        _ if model.has_wide_margins() => 4,
+        Model::Nmf(_) => 2,
+        _ => 1,
+    }
 }
 
 struct Prober<'a> {
     block: &'a Block,
+    model: &'a Synopsis,
+    earlier: Option<&'a Synopsis>,
     /// The block's margins made so far, by the bits of their axes.
     margins: Vec<Option<Table>>,
 }
 
-impl<'a> Prober<'a> {
-    fn new(block: &'a Block, table: Table) -> Self {
-        let mut margins = vec![None; (1 << table.shape.len()) - 1];
-        margins.push(Some(table));
-        Self { block, margins }
+impl Prober<'_> {
+    fn request(&self, set: &[usize]) -> Request {
+        let Request { axes, measures, .. } = &self.block.request;
+        Request {
+            axes: set.iter().map(|&at| axes[at].clone()).collect(),
+            measures: measures.clone(),
+            floor: 0.0,
+        }
+    }
+
+    /// Fills in the cubes' answers to a request.
+    fn estimate(&self, table: &mut Table, request: &Request) -> Result<()> {
+        let axes = Request::margin(&request.shape(), &(0..request.axes.len()).collect_vec()).axes;
+        table.add(&self.model.marginal(request)?, &axes, 0);
+        if let Some(cube) = self.earlier {
+            table.add(&cube.marginal(&known_part(cube, request))?, &axes, 2 * self.block.columns());
+        }
+        Ok(())
     }
 
     fn margin(&mut self, bits: usize) -> &Table {
@@ -107,27 +146,38 @@ impl<'a> Prober<'a> {
         self.margins[bits].as_ref().expect("it was just made")
     }
 
-    fn probes(&mut self, model: &dyn Estimator, rng: &mut impl Rng) -> Vec<Probe> {
+    /// `table` holds the block's observed cells.
+    fn probes(mut self, mut table: Table, control: &Control, rng: &mut impl Rng) -> Result<Vec<Probe>> {
         let block = self.block;
-        let axes = &block.request.axes;
-        let is_inexact = |set: &Vec<usize>| {
-            let axes = set.iter().map(|&at| axes[at].clone()).collect();
-            !model.is_exact(&Request { axes, measures: block.request.measures.clone(), floor: 0.0 })
-        };
-        let sets = (0..axes.len()).powerset().filter(|set| set.len() > 1).filter(is_inexact).collect_vec();
+        // Where answers add up, one request to the model serves for all the block's margins.
+        let adds_up = !self.model.has_wide_margins();
+        if adds_up {
+            self.estimate(&mut table, &block.request)?;
+        }
+        *self.margins.last_mut().expect("a block has margins") = Some(table);
+
+        let sets = (0..block.named.len()).powerset().filter(|set| set.len() > 1);
+        let sets = sets.filter(|set| !self.model.is_exact(&self.request(set))).collect_vec();
         let of_size = sets.iter().counts_by(Vec::len);
-        // Each number of dimensions gets an equal part of the probes.
         let mut probes = vec![];
         for set in &sets {
-            let due = PROBES_PER_BLOCK as f64 / (of_size.len() * of_size[&set.len()]) as f64;
+            let due = PROBES[usize::from(set.len() > block::WIDTH)] / of_size[&set.len()] as f64;
             let count = (due + rng.random::<f64>()) as usize;
-            if count > 0 {
-                let margin = self.margin(set.iter().map(|at| 1 << at).sum());
-                let facts = draw_facts(block, margin, DRAWS * count, rng);
-                probes.extend(facts.chunks(DRAWS).filter_map(|facts| probe(block, margin, set, facts, rng)));
+            if count == 0 {
+                continue;
+            }
+            control.check()?;
+            let (mut margin, request) =
+                (self.margin(set.iter().map(|at| 1 << at).sum()).clone(), self.request(set));
+            if !adds_up {
+                self.estimate(&mut margin, &request)?;
+            }
+            let inherits = self.earlier.is_some_and(|cube| !cube.is_exact(&known_part(cube, &request)));
+            for facts in draw_facts(block, &margin, DRAWS * count, rng).chunks(DRAWS) {
+                probes.extend(probe(block, &margin, set, facts, inherits, rng));
             }
         }
-        probes
+        Ok(probes)
     }
 }
 
@@ -139,7 +189,7 @@ fn draw_facts(block: &Block, margin: &Table, draws: usize, rng: &mut impl Rng) -
     let cells = margin.cells_within(&block.named);
     let mut total = 0.0;
     let running_total = |&cell: &usize| {
-        total += margin.cell(cell)[margin.lanes / 2];
+        total += margin.cell(cell).iter().step_by(block.columns()).skip(1).sum::<f64>();
         total
     };
     let totals = cells.iter().map(running_total).collect_vec();
@@ -151,7 +201,14 @@ fn draw_facts(block: &Block, margin: &Table, draws: usize, rng: &mut impl Rng) -
 }
 
 /// A query that touches the axes in `set`. Its filters keep the first of the `facts`.
-fn probe(block: &Block, margin: &Table, set: &[usize], facts: &[usize], rng: &mut impl Rng) -> Option<Probe> {
+fn probe(
+    block: &Block,
+    margin: &Table,
+    set: &[usize],
+    facts: &[usize],
+    inherits: bool,
+    rng: &mut impl Rng,
+) -> Option<Probe> {
     let mut set = set.to_vec();
     set.shuffle(rng);
     let usual = rng.random_range(set.len().saturating_sub(2).clamp(1, 2)..=2);
@@ -179,6 +236,8 @@ fn probe(block: &Block, margin: &Table, set: &[usize], facts: &[usize], rng: &mu
     (!shown.is_empty()).then(|| Probe {
         shape: Shape { grouped: dimensions(grouped), filtered: dimensions(filtered) },
         shown: in_all,
-        groups: sample.map(|&cell| Group(answer.cell(cell).to_vec())).collect(),
+        groups: sample
+            .map(|&cell| Group { values: answer.cell(cell).to_vec(), columns: block.columns(), inherits })
+            .collect(),
     })
 }

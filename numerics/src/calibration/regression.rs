@@ -6,23 +6,33 @@
 
 use itertools::{Itertools, izip};
 
+use super::earlier::Deviation;
 use super::probe::{Group, Probe, Shape};
 use super::surface::{BASIS, Layout, Point, STEP, Surface, dot};
 
 /// The share of the probes' groups to cover. It is above 95% since the surface was fitted to them.
-const COVERAGE: f64 = 0.96;
+pub(super) const COVERAGE: f64 = 0.96;
 /// A group counts as missed by uᵏ / (1 + uᵏ), where u is its error over its half-width. Each step has
 /// its k, and the mean miss that goes with 96% coverage. Blunt steps go further, sharp ones end closer.
 const STEPS: [(f64, f64, usize); 2] = [(2.0, 0.12, 4), (4.0, 0.06, 5)];
+/// An error of this share of the half-width has the mean miss of the last steps. As the stand-in for an
+/// inherited error, it leaves a surface as it was if nothing else changed.
+const TYPICAL: f64 = 0.503;
+/// The level is found to within this much of a logarithm.
+const LEVEL_PRECISION: f64 = 1e-3;
+/// Stands in for an error of 0, in units of the baseline.
+const TINY: f64 = 1e-100;
 /// Sweeps of coordinate descent in each step.
 const SWEEPS: usize = 3;
-/// The pull of each effect towards 0. A group's pull is about a quarter.
+/// The pull of each effect towards its prior. A group's pull is about a quarter.
 const RIDGE: f64 = 10.0;
 
 /// A group's error.
 struct Sample {
     basis: [f64; BASIS],
-    /// The logarithm of the error over the baseline.
+    /// In units of the baseline.
+    deviation: Deviation,
+    /// The logarithm of its typical size.
     log_error: f64,
     /// Its weight if all queries count the same, and if all groups do.
     weights: [f64; 2],
@@ -42,40 +52,55 @@ struct Stratum<'a> {
 struct Unknown {
     value: f64,
     basis: usize,
+    /// What the ridge pulls towards.
+    prior: f64,
     ridge: f64,
     strata: Vec<(usize, f64)>,
 }
 
-/// `errors` gives, for a shape, the function from a group to its point and its absolute error, if it has one.
-/// With no errors at all, the surface is the baseline.
-pub(super) fn fit<E>(probes: &[Probe], layout: Layout, errors: impl Fn(&Shape) -> E) -> Surface
+/// `errors` gives, for a shape, the function from a group to its point and its error, if it has one.
+/// Where they say little, effects stay those of the `prior`. With none at all, so does the whole surface.
+pub(super) fn fit<E>(
+    probes: &[Probe],
+    layout: Layout,
+    prior: Option<&Surface>,
+    errors: impl Fn(&Shape) -> E,
+) -> Surface
 where
-    E: Fn(&Group) -> Option<(Point, f64)>,
+    E: Fn(&Group) -> Option<(Point, Deviation)>,
 {
-    let (sizes, mut strata) = strata(probes, errors);
+    let (sizes, mut strata) = strata(probes, prior, errors);
     if strata.is_empty() {
-        return Surface::default();
+        return prior.cloned().unwrap_or_default();
     }
     let everywhere = (0..strata.len()).map(|stratum| (stratum, 1.0)).collect_vec();
     let common = |basis| Unknown {
         basis,
         ridge: if basis > 0 { RIDGE / 4.0 } else { 0.0 },
         strata: everywhere.clone(),
-        value: 0.0,
+        ..Unknown::default()
     };
     let mut unknowns = (0..BASIS).map(common).collect_vec();
+    let effect = Unknown { ridge: RIDGE, ..Unknown::default() };
     for (index, Stratum { shape, .. }) in strata.iter().enumerate() {
         for term in layout.terms(&shape.grouped, &shape.filtered) {
-            unknowns.resize(
-                unknowns.len().max(BASIS + term.effect + 1),
-                Unknown { ridge: RIDGE, ..Unknown::default() },
-            );
+            unknowns.resize(unknowns.len().max(BASIS + term.effect + 1), effect.clone());
             unknowns[BASIS + term.effect].basis = term.basis;
             unknowns[BASIS + term.effect].strata.push((index, term.weight));
         }
     }
 
-    let start = shortfall(&strata);
+    if let Some(Surface { common, effects, .. }) = prior {
+        unknowns.resize(unknowns.len().max(BASIS + effects.len()), effect);
+        let values =
+            common.map(f64::from).into_iter().chain(effects.iter().map(|&steps| f64::from(steps) * STEP));
+        for (unknown, value) in izip!(&mut unknowns, values).skip(1) {
+            unknown.prior = value;
+            unknown.shift(value, &mut strata);
+        }
+    }
+
+    let start = typical_shortfall(&strata);
     unknowns[0].shift(start, &mut strata);
     for (sharpness, miss, steps) in STEPS {
         for _ in 0..steps {
@@ -96,9 +121,13 @@ where
 }
 
 /// The range of the log sizes, and the strata that have samples.
-fn strata<E>(probes: &[Probe], errors: impl Fn(&Shape) -> E) -> ([f32; 2], Vec<Stratum<'_>>)
+fn strata<'a, E>(
+    probes: &'a [Probe],
+    prior: Option<&Surface>,
+    errors: impl Fn(&Shape) -> E,
+) -> ([f32; 2], Vec<Stratum<'a>>)
 where
-    E: Fn(&Group) -> Option<(Point, f64)>,
+    E: Fn(&Group) -> Option<(Point, Deviation)>,
 {
     let mut measured = vec![];
     for probes in probes.chunk_by(|a, b| a.shape == b.shape) {
@@ -106,18 +135,20 @@ where
         for probe in probes {
             let weights = [1.0, probe.shown].map(|weight| weight / probe.groups.len() as f64);
             let errors = probe.groups.iter().filter_map(&error);
-            let usable = errors.filter(|(point, error)| (error / point.baseline).is_finite());
-            points.extend(usable.map(|(point, error)| (point, error, weights)));
+            let errors = errors.map(|(point, error)| (point, error.in_units_of(point.baseline), weights));
+            points.extend(errors.filter(|(_, error, _)| error.given(1.0).is_finite()));
         }
         measured.push((&probes[0].shape, points));
     }
     measured.retain(|(_, points)| !points.is_empty());
     let sizes = measured.iter().flat_map(|(_, points)| points).map(|(point, ..)| point.size);
     let sizes =
+        sizes.chain(prior.into_iter().flat_map(|surface| surface.sizes.map(|size| f64::from(size).exp())));
+    let sizes =
         sizes.minmax().into_option().map_or([0.0; 2], |(low, high)| [low.ln() as f32, high.ln() as f32]);
-    let sample = |(point, error, weights): (Point, f64, _)| {
-        let log_error = (error / point.baseline).max(f64::MIN_POSITIVE).ln();
-        Sample { basis: point.basis(sizes), log_error, weights }
+    let sample = |(point, deviation, weights): (Point, Deviation, _)| {
+        let log_error = deviation.given(TYPICAL).max(TINY).ln();
+        Sample { basis: point.basis(sizes), deviation, log_error, weights }
     };
     let stratum = |(shape, points): (_, Vec<_>)| Stratum {
         shape,
@@ -129,22 +160,43 @@ where
     (sizes, measured.into_iter().map(stratum).collect())
 }
 
+/// A start for the level: what it must rise by to be above most of the typical errors.
+fn typical_shortfall(strata: &[Stratum]) -> f64 {
+    let mut excesses = samples(strata).map(|(sample, log_width)| sample.log_error - log_width).collect_vec();
+    let rank = (COVERAGE * excesses.len() as f64) as usize;
+    *excesses.select_nth_unstable_by(rank, f64::total_cmp).1
+}
+
 /// How much the level must rise to cover enough of the samples under both weightings.
 fn shortfall(strata: &[Stratum]) -> f64 {
-    let mut excesses = vec![];
-    for Stratum { samples, coefficients, .. } in strata {
-        excesses.extend(samples.iter().map(|s| (s.log_error - dot(coefficients, &s.basis), s.weights)));
+    let samples = samples(strata)
+        .map(|(s, log_width)| (s.deviation.in_units_of(log_width.exp()), s.weights))
+        .collect_vec();
+    let covers = |rise: f64| {
+        let (width, mut slack) = (rise.exp(), [0.0; 2]);
+        for (deviation, weights) in &samples {
+            let spare = 1.0 - COVERAGE - deviation.chance_above(width);
+            izip!(&mut slack, weights).for_each(|(slack, weight)| *slack += weight * spare);
+        }
+        slack.iter().all(|&slack| slack >= 0.0)
+    };
+    let (mut low, mut high) = (-1.0_f64, 1.0);
+    while !covers(high) && high < -TINY.ln() {
+        (low, high) = (high, 2.0 * high);
     }
-    let allowed =
-        |weighting: usize| (1.0 - COVERAGE) * excesses.iter().map(|(_, w)| w[weighting]).sum::<f64>();
-    let mut allowed = [allowed(0), allowed(1)];
-    excesses.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-    let first_covered = excesses.iter().find(|(_, weights)| {
-        izip!(&mut allowed, weights).for_each(|(allowed, weight)| *allowed -= weight);
-        allowed.iter().any(|&allowed| allowed < 0.0)
-    });
-    // The margin keeps errors that tie with the quantile inside, after the coefficients are rounded to f32.
-    first_covered.map_or(0.0, |(excess, _)| excess + 1e-3)
+    while high - low > LEVEL_PRECISION {
+        let middle = low.midpoint(high);
+        *if covers(middle) { &mut high } else { &mut low } = middle;
+    }
+    // The margin keeps errors that tie with the quantile inside, once the coefficients are rounded to f32.
+    high + LEVEL_PRECISION / 8.0
+}
+
+/// Each sample, and the logarithm of its half-width so far.
+fn samples<'a>(strata: &'a [Stratum]) -> impl Iterator<Item = (&'a Sample, f64)> {
+    strata
+        .iter()
+        .flat_map(|stratum| stratum.samples.iter().map(|s| (s, dot(&stratum.coefficients, &s.basis))))
 }
 
 impl Stratum<'_> {
@@ -164,7 +216,7 @@ impl Stratum<'_> {
 
 impl Unknown {
     fn descend(&mut self, strata: &mut [Stratum]) {
-        let (mut descent, mut curvature) = (-self.ridge * self.value, self.ridge);
+        let (mut descent, mut curvature) = (self.ridge * (self.prior - self.value), self.ridge);
         for &(stratum, weight) in &self.strata {
             descent += weight * strata[stratum].descent[self.basis];
             curvature += weight * weight * strata[stratum].curvature[self.basis][self.basis];

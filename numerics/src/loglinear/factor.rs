@@ -62,6 +62,12 @@ impl<'a> Factor<'a> {
         Self { dims, shape: cells.shape.clone(), codes, lanes: values }
     }
 
+    pub fn into_owned(self) -> Factor<'static> {
+        let codes = self.codes.into_iter().map(|codes| codes.into_owned().into()).collect();
+        let lanes = self.lanes.into_iter().map(|lane| lane.into_owned().into()).collect();
+        Factor { dims: self.dims, shape: self.shape, codes, lanes }
+    }
+
     pub fn into_cells(mut self, lanes: &Lanes) -> Cells {
         let measure = |&(_, lane): &(usize, usize)| Measure {
             count: self.lanes[lanes.weight_of[lane]].to_vec(),

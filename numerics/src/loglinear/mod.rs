@@ -17,6 +17,7 @@ mod query;
 mod scorer;
 mod search;
 pub(crate) mod terms;
+mod update;
 
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
@@ -27,6 +28,7 @@ use ipf::{Ipf, Stop};
 pub use model::{LogLinear, Parts};
 use network::Network;
 use terms::{Decomposition, Dims, describe, maximal, parameters};
+pub(crate) use update::update;
 
 use crate::{Candidate, Cells, Control, Criterion, Error, Fitted, Margin, Result, Score};
 
@@ -99,17 +101,10 @@ pub fn fit(
         }
     };
     let (fitted, saturated) =
-        rayon::join(|| fit_terms(cells, names, &terms, options, control), || x_ln_x(&cells.facts));
+        rayon::join(|| fit_terms(cells, None, names, &terms, options, control), || x_ln_x(&cells.facts));
     let (model, converged) = fitted?;
 
-    let (mut x_ln_fit, lanes) = (0.0, Lanes::facts());
-    for piece in model.pieces(Dims::of(0..width), &lanes) {
-        for table in &piece.tables {
-            let observed = model.observed(table.dims, &lanes).expect("a table lies in a term");
-            x_ln_fit += x_ln_y(&observed.lanes[0], &table.lanes[0]);
-        }
-        x_ln_fit -= piece.divisor.map_or(0.0, |margin| x_ln_x(&margin.lanes[0]));
-    }
+    let x_ln_fit = model.x_ln_fit();
     let g2 = if terms.len() == 1 { 0.0 } else { (2.0 * (saturated - x_ln_fit)).max(0.0) };
     let score = Score { parameters: parameters(&terms, &cells.shape), g2 };
 
@@ -119,11 +114,37 @@ pub fn fit(
         Some(candidate) => *candidate = chosen,
         None => search.push(chosen),
     }
-    let margins = &model.parts.margins;
-    let stored = margins.iter().map(|term| term.cells.len() as f64).sum::<f64>();
-    let log_likelihood = x_ln_fit - x_ln_x(&[margins[0].cells.total()]);
-    let nonzero_parameters = score.parameters.min(stored - 1.0);
-    Ok(Fitted { model, description, score, nonzero_parameters, log_likelihood, converged, search })
+    Ok(model.fitted(description, score, x_ln_fit, converged, search))
+}
+
+impl LogLinear {
+    /// Σ x ln(estimate), from the margins alone.
+    fn x_ln_fit(&self) -> f64 {
+        let (mut sum, lanes) = (0.0, Lanes::facts());
+        for piece in self.pieces(Dims::of(0..self.parts.shape.len()), &lanes) {
+            for table in &piece.tables {
+                let observed = self.observed(table.dims, &lanes).expect("a table lies in a term");
+                sum += x_ln_y(&observed.lanes[0], &table.lanes[0]);
+            }
+            sum -= piece.divisor.map_or(0.0, |margin| x_ln_x(&margin.lanes[0]));
+        }
+        sum
+    }
+
+    fn fitted(
+        self,
+        description: String,
+        score: Score,
+        x_ln_fit: f64,
+        converged: bool,
+        search: Vec<Candidate>,
+    ) -> Fitted<Self> {
+        let margins = &self.parts.margins;
+        let stored = margins.iter().map(|term| term.cells.len() as f64).sum::<f64>();
+        let log_likelihood = x_ln_fit - x_ln_x(&[margins[0].cells.total()]);
+        let nonzero_parameters = score.parameters.min(stored - 1.0);
+        Fitted { model: self, description, score, nonzero_parameters, log_likelihood, converged, search }
+    }
 }
 
 fn validate(cells: &Cells, options: &Options) -> Result<()> {
@@ -156,9 +177,10 @@ fn validate(cells: &Cells, options: &Options) -> Result<()> {
     Err(Error::Invalid(problem))
 }
 
-/// The model of these terms, and whether it converged.
+/// The model of these terms, and whether it converged. An `earlier` model of them adds its own margins.
 fn fit_terms(
     cells: &Cells,
+    earlier: Option<&LogLinear>,
     names: &[String],
     terms: &[Dims],
     options: &Options,
@@ -172,18 +194,25 @@ fn fit_terms(
             dims.iter().map(|d| &names[d]).join(", ")
         ))
     };
-    let has_nulls = cells.measures.iter().map(|measure| measure.count != cells.facts).collect_vec();
+    let has_nulls =
+        |m: usize| cells.measures[m].count != cells.facts || earlier.is_some_and(|e| e.has_nulls[m]);
+    let has_nulls = (0..cells.measures.len()).map(has_nulls).collect_vec();
     let lanes = Lanes::new(0..has_nulls.len(), &has_nulls);
     let table = Factor::view(Dims::of(0..cells.shape.len()), cells, &lanes);
-    let margin = |&term: &Dims| {
+    let margin = |(index, &term): (usize, &Dims)| {
         control.check()?;
-        let margin = table.sum_to(term);
+        let mut margin = table.sum_to(term);
+        if let Some(earlier) = earlier {
+            let both = earlier.parts.margins[index].cells.plus(&margin.into_cells(&lanes));
+            margin = Factor::view(term, &both, &lanes).into_owned();
+        }
         if margin.len() > max_cells {
             return Err(too_large("the term over", term, "split the term"));
         }
         Ok(margin)
     };
-    let margins: Vec<Factor> = terms.par_iter().map(margin).collect::<Vec<_>>().into_iter().try_collect()?;
+    let margins: Vec<Factor> =
+        terms.par_iter().enumerate().map(margin).collect::<Vec<_>>().into_iter().try_collect()?;
 
     let Decomposition { components, separators } = Decomposition::new(terms);
     let one_way = (0..cells.shape.len()).map(Dims::one);

@@ -18,16 +18,38 @@ const NEGLIGIBLE: f64 = 1e-3;
 /// What the kernel's floor leaves in place of a zero is far below this part, and the margins' precision far above.
 const RESIDUE: f64 = 1e-20;
 /// A model of more entries than this is rounded, for a G² that is higher by about this part.
-const UNROUNDED: usize = 1000;
-const ROUNDING_LOSS: f64 = 2e-5;
+pub(super) const UNROUNDED: usize = 1000;
+pub(super) const ROUNDING_LOSS: f64 = 2e-5;
 
 /// The finished model, and its log-likelihood per fact.
-pub(super) fn finish(
+pub(super) fn finish(cells: &Cells, layout: &Layout, model: Tally, control: &Control) -> Result<(Nmf, f64)> {
+    let by_weight = |shares: &Tally| tally::by_weight(layout, shares);
+    let (mut model, mut shares, before) = last_step(cells, layout, model, by_weight, control)?;
+    if shares.len() > UNROUNDED {
+        model.round(ROUNDING_LOSS * deviance(layout, before) * cells.total());
+        for (profile, members) in model.facts.profiles.iter().zip(&layout.dimensions) {
+            shares.slice_mut(s![members.clone(), ..]).assign(&(profile * &ArrayView1::from(model.weights())));
+        }
+    }
+    let (_, log_likelihood) = Kernel::<f64>::new(layout, &shares, control).share_out(&layout.shares)?;
+    Ok((model, log_likelihood))
+}
+
+/// G² per fact, from the log-likelihood per fact.
+pub(super) fn deviance(layout: &Layout, log_likelihood: f64) -> f64 {
+    let saturated: f64 = layout.shares.iter().filter(|&&x| x > 0.0).map(|x| x * x.ln()).sum();
+    2.0 * (saturated - log_likelihood).max(0.0)
+}
+
+/// The unrounded model with its components in the `order` picked, its shares, and the log-likelihood per
+/// fact before the step.
+pub(super) fn last_step(
     cells: &Cells,
     layout: &Layout,
     mut model: Tally,
+    order: impl FnOnce(&Tally) -> Vec<usize>,
     control: &Control,
-) -> Result<(Nmf, f64)> {
+) -> Result<(Nmf, Tally, f64)> {
     let total = cells.total();
     let lightest = lightest_cells(cells, layout);
     // Some component holds 1 / M of any cell, and so keeps all its members.
@@ -37,7 +59,7 @@ pub(super) fn finish(
     drop(model);
     let (mut shares, before) = kernel.share_out(&layout.shares)?;
     prune(&mut shares, &lightest, RESIDUE / total);
-    let order = tally::by_weight(layout, &shares);
+    let order = order(&shares);
     let shares = tally::columns(&shares, &order);
 
     // The parts of a column's values, in units of the largest so that nothing overflows; and that unit.
@@ -64,20 +86,11 @@ pub(super) fn finish(
     let measures = cells.measures.iter().map(effects).collect::<Result<_>>()?;
     drop(kernel);
 
-    let mut model = Nmf { facts: Factors { total, ..factors(layout, &shares, total) }, measures };
-    let mut shares = shares;
-    if shares.len() > UNROUNDED {
-        let saturated: f64 = layout.shares.iter().filter(|&&x| x > 0.0).map(|x| x * x.ln()).sum();
-        model.round(ROUNDING_LOSS * 2.0 * (saturated - before).max(0.0) * total);
-        for (profile, members) in model.facts.profiles.iter().zip(&layout.dimensions) {
-            shares.slice_mut(s![members.clone(), ..]).assign(&(profile * &ArrayView1::from(model.weights())));
-        }
-    }
-    let (_, log_likelihood) = Kernel::<f64>::new(layout, &shares, control).share_out(&layout.shares)?;
-    Ok((model, log_likelihood))
+    let model = Nmf { facts: Factors { total, ..factors(layout, &shares, total) }, measures };
+    Ok((model, shares, before))
 }
 
-/// The facts of each member's lightest cell; infinite if it has none.
+/// The facts of each member's lightest cell; 0 if it has none.
 fn lightest_cells(cells: &Cells, layout: &Layout) -> Vec<f64> {
     let mut lightest = vec![f64::INFINITY; layout.margins.len()];
     for (codes, members) in cells.codes.iter().zip(&layout.dimensions) {
@@ -88,7 +101,7 @@ fn lightest_cells(cells: &Cells, layout: &Layout) -> Vec<f64> {
             }
         }
     }
-    lightest
+    lightest.into_iter().map(|facts| if facts.is_finite() { facts } else { 0.0 }).collect()
 }
 
 fn prune(model: &mut Tally, lightest: &[f64], share_per_fact: f64) {

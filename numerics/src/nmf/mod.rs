@@ -17,11 +17,13 @@ mod real;
 mod round;
 mod search;
 mod tally;
+mod update;
 
 pub use model::Nmf;
 pub(crate) use model::{Effects, Factors};
 pub use options::{Components, Options};
 pub(crate) use round::{likeliest, remainder};
+pub(crate) use update::update;
 
 use crate::{Cells, Control, Error, Fitted, Result};
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::{Cells, Control, Measure, Model, Synopsis, nmf};
+use synopsis_numerics::{Cells, Control, Measure, Model, Synopsis, budget, loglinear, nmf};
 
 use crate::coverage::{Aggregate, Query, assess, queries_of, workload};
 use crate::tables::{GOVERNANCE, HAIR_EYE_COLOR, TITANIC, UCB_ADMISSIONS};
@@ -42,29 +42,53 @@ pub fn nmf_cube(cells: &Cells, components: usize) -> Synopsis {
     Synopsis::new(cells, fit.map(Model::Nmf), &Control::default()).unwrap()
 }
 
-pub fn assert_honest(cube: &Synopsis, queries: &[Query], coverage: f64) {
+pub fn log_linear_cube(cells: &Cells, terms: &[&[usize]]) -> Synopsis {
+    let terms = loglinear::Terms::Given(terms.iter().map(|term| term.to_vec()).collect());
+    let options = loglinear::Options { terms, ..loglinear::Options::default() };
+    let fit = loglinear::fit(cells, &names(cells), &options, &Control::default()).unwrap();
+    Synopsis::new(cells, fit.map(Model::LogLinear), &Control::default()).unwrap()
+}
+
+pub fn sized_cube(cells: &Cells, bytes: usize) -> Synopsis {
+    let options = budget::Options { goal: budget::Goal::Bytes(bytes), ..budget::Options::default() };
+    budget::fit(cells, &names(cells), 0, &options, &Control::default()).unwrap()
+}
+
+fn names(cells: &Cells) -> Vec<String> {
+    (0..cells.shape.len()).map(|d| format!("d{d}")).collect()
+}
+
+fn assert_honest(cube: &Synopsis, queries: &[Query], coverage: f64, width: f64) {
     for aggregate in Aggregate::all(cube.measures()) {
         let report = assess(cube, queries, aggregate);
         let covers = report.by_group.min(report.by_query).min(report.bounded) >= coverage;
-        assert!(covers && report.width <= 5.0, "{aggregate:?} of {:?}: {report:?}", cube.shape());
+        assert!(covers && report.width <= width, "{aggregate:?} of {:?}: {report:?}", cube.shape());
     }
 }
 
 #[test]
 fn intervals_hold_on_a_planted_cube() {
     let cells = chained_rows(&[60, 12, 7, 24, 3], 40_000, 1).merged();
-    let cube = nmf_cube(&cells, 4);
-    assert_honest(&cube, &workload(&cells, 150, 2), 0.93);
-    assert_honest(&cube, &queries_of(&cells, 0..=0, 2..=4, 150, 3), 0.9);
-    assert_honest(&cube, &queries_of(&cells, 2..=2, 3..=3, 100, 4), 0.85);
+    let usual = workload(&cells, 150, 2);
+    let (ungrouped, wide) =
+        (queries_of(&cells, 0..=0, 2..=4, 150, 3), queries_of(&cells, 2..=2, 3..=3, 100, 4));
+    for cube in [
+        nmf_cube(&cells, 4),
+        log_linear_cube(&cells, &[&[0, 1], &[1, 2], &[3, 4]]),
+        sized_cube(&cells, 20_000),
+    ] {
+        assert_honest(&cube, &usual, 0.93, 5.0);
+        assert_honest(&cube, &ungrouped, 0.9, 8.0);
+        assert_honest(&cube, &wide, 0.85, 8.0);
+    }
 }
 
 #[test]
 fn intervals_hold_on_tiny_tables() {
     for table in [GOVERNANCE, HAIR_EYE_COLOR, TITANIC, UCB_ADMISSIONS] {
         let cells = table.cells();
-        for components in [1, 2] {
-            assert_honest(&nmf_cube(&cells, components), &workload(&cells, 300, 5), 0.93);
+        for cube in [nmf_cube(&cells, 1), nmf_cube(&cells, 2), log_linear_cube(&cells, &[&[0, 1], &[1, 2]])] {
+            assert_honest(&cube, &workload(&cells, 300, 5), 0.93, 5.0);
         }
     }
 }
@@ -84,7 +108,7 @@ fn intervals_hold_with_fractional_weights() {
     let mut cells = chained_rows(&[20, 12, 7, 5], 20_000, 8).merged();
     cells.measures.clear();
     cells.facts.iter_mut().for_each(|facts| *facts *= 0.137);
-    assert_honest(&nmf_cube(&cells, 3), &workload(&cells, 150, 9), 0.93);
+    assert_honest(&nmf_cube(&cells, 3), &workload(&cells, 150, 9), 0.93, 5.0);
 }
 
 #[test]

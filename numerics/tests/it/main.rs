@@ -9,3 +9,4 @@ mod nmf;
 mod nmf_queries;
 mod planted;
 mod tables;
+mod update;

@@ -1,0 +1,22 @@
+//! Adds cells to a model without the cells that it was fitted to. Its margins are sufficient statistics,
+//! so the result is the fit of its terms to all the cells.
+
+use itertools::Itertools;
+
+use super::{LogLinear, Options, fit_terms, parameters};
+use crate::{Cells, Control, Fitted, Result, Score};
+
+/// The fit of the model's terms to its own cells and to `added`, without a description or G².
+pub(crate) fn update(
+    model: &LogLinear,
+    added: &Cells,
+    max_cells: usize,
+    control: &Control,
+) -> Result<Fitted<LogLinear>> {
+    let names = (1..=added.shape.len()).map(|d| format!("dimension {d}")).collect_vec();
+    let options = Options { max_cells, ..Options::default() };
+    let (updated, converged) = fit_terms(added, Some(model), &names, &model.terms, &options, control)?;
+    let (score, x_ln_fit) =
+        (Score { parameters: parameters(&model.terms, &added.shape), g2: f64::NAN }, updated.x_ln_fit());
+    Ok(updated.fitted(String::new(), score, x_ln_fit, converged, vec![]))
+}

@@ -1,0 +1,113 @@
+//! Adds rows to a cube whose own cells are gone.
+//!
+//! 1. Exact margins add the new cells' margins to their own.
+//! 2. The model takes in the new cells as its family does, and learns their new members.
+//! 3. The error bars are calibrated again, with the earlier model and its bars in place of the earlier cells.
+
+use itertools::izip;
+use rayon::prelude::*;
+
+use crate::nmf::Nmf;
+use crate::{
+    Candidate, Cells, Control, Error, Estimator, Margin, Measure, Model, Request, Result, Synopsis, budget,
+    loglinear, nmf,
+};
+
+impl Synopsis {
+    /// The cube of its own facts and of `added`, whose new members have the codes after the known ones.
+    ///
+    /// `max_cells` limits the model's tables. Fit statistics that would take the earlier cells are NaN.
+    pub fn updated(&self, added: &Cells, max_cells: usize, control: &Control) -> Result<Self> {
+        if added.is_empty() && added.shape == self.shape {
+            return Ok(self.clone());
+        }
+        self.check_addition(added)?;
+        let margin = |Margin { dimensions, cells }: &Margin| {
+            control.check()?;
+            let cells = budget::tidied(&cells.plus(&added.margin(dimensions)), control);
+            if cells.len() > max_cells {
+                return Err(Error::TooLarge(format!(
+                    "an exact margin would have {} cells, and the limit is {max_cells}. Fit the cube again, \
+                     or raise synopsis.max_cells",
+                    cells.len()
+                )));
+            }
+            Ok(Margin { dimensions: dimensions.clone(), cells })
+        };
+        let margins: Vec<Margin> =
+            self.margins.par_iter().map(margin).collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
+        let facts = self.facts + added.total();
+        let fit = match &self.fit.model {
+            Model::Margins => budget::margins_fit(&margins, &added.shape, facts, f64::NAN)?,
+            Model::LogLinear(model) => {
+                loglinear::update(model, added, max_cells, control)?.map(Model::LogLinear)
+            }
+            Model::Nmf(model) => {
+                // Only a fit to a number of bytes puts wide margins beside an NMF.
+                let shrink =
+                    self.has_wide_margins().then_some(|nmf: &Nmf| budget::shrunk(nmf, model, added, control));
+                nmf::update(model, added, max_cells, shrink, control)?.map(Model::Nmf)
+            }
+        };
+        let magnitudes =
+            izip!(&self.magnitudes, &added.measures).map(|(size, more)| size + more.magnitude()).collect();
+        let (shape, calibration, trees) = (added.shape.clone(), Default::default(), Default::default());
+        let mut updated = Self { shape, facts, magnitudes, margins, fit, calibration, trees };
+
+        let g2 = self.deviance(added, &updated);
+        let fit = &mut updated.fit;
+        (fit.description, fit.score.g2) = (self.fit.description.clone(), g2);
+        fit.search = vec![Candidate { model: fit.description.clone(), score: fit.score, chosen: true }];
+        Ok(Self { calibration: self.calibration.updated(self, added, &updated, control)?, ..updated })
+    }
+
+    /// G² takes every cell's total. Those are known if the cube is exact, or all added cells have a new member.
+    fn deviance(&self, added: &Cells, updated: &Self) -> f64 {
+        if updated.is_exact(&Request::margin(&added.shape, &Vec::from_iter(0..self.shape.len()))) {
+            return 0.0;
+        }
+        let is_new = |cell: usize| {
+            izip!(&added.codes, &self.shape).any(|(codes, &known)| codes[cell] as usize >= known)
+        };
+        let earlier = self.fit.log_likelihood + self.fit.score.g2 / 2.0;
+        if (earlier + updated.fit.log_likelihood).is_nan() || !(0..added.len()).all(is_new) {
+            return f64::NAN;
+        }
+        let between = [self.facts, added.total()].map(|facts| facts * (facts / updated.facts).ln());
+        let saturated = earlier + added.saturated_log_likelihood() + between[0] + between[1];
+        2.0 * (saturated - updated.fit.log_likelihood).max(0.0)
+    }
+
+    fn check_addition(&self, added: &Cells) -> Result<()> {
+        let has_all_members = izip!(&added.shape, &self.shape).all(|(now, before)| now >= before);
+        let overflows = |(size, more): (&f64, &Measure)| !(size + more.magnitude()).is_finite();
+        let problem = if added.shape.len() != self.shape.len() || added.measures.len() != self.measures() {
+            "the added rows need the cube's dimensions and measures; to change those, fit the cube again"
+        } else if !has_all_members {
+            "the added rows must number the cube's members as it does"
+        } else if added.is_empty() {
+            "the table has no facts to add; it needs a row of positive weight"
+        } else if !(self.facts + added.total()).is_finite() {
+            "the total weight is out of range; rescale the weights"
+        } else if izip!(&self.magnitudes, &added.measures).any(overflows) {
+            "the sum of a measure is not finite; filter out or rescale its values"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem.into()))
+    }
+}
+
+impl Cells {
+    /// These cells added to `later` ones, which have all their members.
+    pub(crate) fn plus(&self, later: &Self) -> Self {
+        let mut both = later.clone();
+        izip!(&mut both.codes, &self.codes).for_each(|(both, codes)| both.extend(codes));
+        both.facts.extend(&self.facts);
+        for (both, measure) in izip!(&mut both.measures, &self.measures) {
+            both.count.extend(&measure.count);
+            both.sum.extend(&measure.sum);
+        }
+        both.merged()
+    }
+}
