@@ -26,6 +26,8 @@ mod config;
 mod cube;
 mod extension;
 mod fit;
+#[cfg(feature = "flight")]
+pub mod flight;
 mod fold;
 mod functions;
 mod host;

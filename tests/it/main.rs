@@ -4,6 +4,12 @@
 mod cli;
 mod common;
 mod fitting;
+#[cfg(feature = "flight")]
+mod flight;
+#[cfg(feature = "flight")]
+mod flight_client;
+#[cfg(feature = "flight")]
+mod flight_guards;
 mod max_error;
 mod plans;
 mod random_queries;

@@ -26,7 +26,7 @@ impl AsyncDB for Local {
     async fn shutdown(&mut self) {}
 }
 
-pub fn scripts() -> Vec<PathBuf> {
+fn scripts() -> Vec<PathBuf> {
     let wanted = std::env::var("SLT").unwrap_or_default();
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/slt").read_dir().unwrap();
     let is_wanted =
@@ -38,9 +38,13 @@ pub fn scripts() -> Vec<PathBuf> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn scripts_pass() {
+    run_scripts(|| async { Ok(Local(session())) }).await;
+}
+
+pub async fn run_scripts<D: AsyncDB, F: Future<Output = Result<D, D::Error>>>(connect: impl Fn() -> F) {
     let mut failures = vec![];
     for script in scripts() {
-        let mut runner = Runner::new(|| async { Ok(Local(session())) });
+        let mut runner = Runner::new(&connect);
         for record in sqllogictest::parse_file(script).unwrap() {
             failures
                 .extend(runner.run_async(record).await.err().map(|error| error.display(false).to_string()));

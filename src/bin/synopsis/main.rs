@@ -4,6 +4,8 @@ mod engine;
 mod output;
 mod repl;
 mod script;
+#[cfg(feature = "flight")]
+mod serve;
 
 use std::error::Error;
 use std::fs::File;
@@ -42,8 +44,17 @@ struct Flags {
     #[arg(long, value_name = "DIR", global = true)]
     store: Option<PathBuf>,
     /// The most memory for queries and fits, such as 4g
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<usize>,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(clap::Subcommand)]
+enum Role {
+    /// Serve SQL to ADBC, JDBC and other Arrow Flight SQL clients
+    #[cfg(feature = "flight")]
+    Serve(serve::Flags),
 }
 
 fn parse_size(size: &str) -> Result<usize> {
@@ -63,8 +74,18 @@ async fn main() -> ExitCode {
 }
 
 async fn run(flags: Flags) -> Result<()> {
-    let mut engine = Engine::new(engine::session(flags.memory_limit, flags.store.as_deref()).await?);
+    let ctx = engine::session(flags.memory_limit, flags.store.as_deref()).await?;
     let mut output = Output::new(flags.format, flags.timing);
+    if flags.role.is_some() && !(flags.command.is_empty() && flags.file.is_empty()) {
+        return Err(
+            "-c and -f run SQL and exit, so they do not go with a subcommand. serve takes --init".into()
+        );
+    }
+    let mut engine = match flags.role {
+        #[cfg(feature = "flight")]
+        Some(Role::Serve(flags)) => return serve::run(flags, ctx, &mut output).await,
+        None => Engine::new(ctx),
+    };
 
     let mut scripts: Vec<(String, Box<dyn BufRead>)> = vec![];
     for sql in &flags.command {

@@ -1,0 +1,99 @@
+//! The parameters of prepared statements: `$1`, `$2` or, as JDBC writes them, `?`.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{Expr, LogicalPlan, Statement, cast};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+pub(super) type Row = Vec<ScalarValue>;
+
+/// Turns each `?` into the next `$n`, which is all that DataFusion knows.
+pub(super) fn number_question_marks(tokens: &mut [TokenWithSpan]) -> Result<()> {
+    let mut placeholders: Vec<_> = tokens
+        .iter_mut()
+        .filter_map(|token| match &mut token.token {
+            Token::Placeholder(name) => Some(name),
+            _ => None,
+        })
+        .collect();
+    let marks = placeholders.iter().filter(|name| name.as_str() == "?").count();
+    if marks > 0 && marks < placeholders.len() {
+        return plan_err!("the statement mixes ? with numbered parameters. Use one kind");
+    }
+    for (index, name) in placeholders[..marks].iter_mut().enumerate() {
+        **name = format!("${}", index + 1);
+    }
+    Ok(())
+}
+
+/// Each parameter's type, where the statement shows it.
+fn types(plan: &LogicalPlan) -> Result<Vec<Option<DataType>>> {
+    // The parameters of a PREPARE are filled by its EXECUTE.
+    if matches!(plan, LogicalPlan::Statement(Statement::Prepare(_))) {
+        return Ok(vec![]);
+    }
+    let types = plan.get_parameter_types()?;
+    let type_of = |n| match types.get(&format!("${n}")) {
+        Some(data_type) => Ok(data_type.clone()),
+        None => plan_err!("${n} is missing. Number the statement's parameters from $1 to ${}", types.len()),
+    };
+    (1..=types.len()).map(type_of).collect()
+}
+
+/// A parameter of unknown type is announced as text, since JDBC can bind nothing to the null type.
+pub(super) fn schema(plan: &LogicalPlan) -> Result<Schema> {
+    let field = |(index, data_type): (usize, Option<DataType>)| {
+        Field::new(format!("${}", index + 1), data_type.unwrap_or(DataType::Utf8), true)
+    };
+    Ok(Schema::new(types(plan)?.into_iter().enumerate().map(field).collect::<Vec<_>>()))
+}
+
+pub(super) fn row(batch: &RecordBatch, row: usize) -> Result<Row> {
+    let value = |column| ScalarValue::try_from_array(column, row).map(ScalarValue::compacted);
+    batch.columns().iter().map(|column| value(column.as_ref())).collect()
+}
+
+/// Values keep their own types, as literals would: 2.5 is not cut to 2 beside an integer column.
+pub(super) fn bind(plan: LogicalPlan, values: Row) -> Result<LogicalPlan> {
+    let types = types(&plan)?;
+    if values.len() != types.len() {
+        return plan_err!("the statement has {} parameters, but {} are bound", types.len(), values.len());
+    }
+    if values.is_empty() {
+        return Ok(plan);
+    }
+    let typed = |(value, data_type): (ScalarValue, Option<DataType>)| match data_type {
+        Some(data_type) if value.is_null() => ScalarValue::try_new_null(&data_type),
+        _ => Ok(value),
+    };
+    let values = values.into_iter().zip(types).map(typed).collect::<Result<Row>>()?;
+    match plan {
+        LogicalPlan::Dml(mut write) => {
+            keep_column_types(Arc::make_mut(&mut write.input));
+            LogicalPlan::Dml(write).with_param_values(values)
+        }
+        _ => plan.with_param_values(values),
+    }
+}
+
+/// The planner assumes that a parameter has the type of the column that it is written to, and a `MemTable`
+/// stores what it gets. So each written value is cast to its column's type.
+fn keep_column_types(rows: &mut LogicalPlan) {
+    let cast_all = |row: &mut [Expr], schema: &DFSchema| {
+        for (expr, field) in row.iter_mut().zip(schema.fields()).filter(|(_, field)| !field.data_type().is_null()) {
+            *expr = cast(std::mem::take(expr).unalias(), field.data_type().clone());
+        }
+    };
+    if let LogicalPlan::Projection(projection) = rows {
+        cast_all(&mut projection.expr, &projection.schema);
+        for (expr, field) in projection.expr.iter_mut().zip(projection.schema.fields()) {
+            *expr = std::mem::take(expr).alias(field.name());
+        }
+        if let LogicalPlan::Values(values) = Arc::make_mut(&mut projection.input) {
+            values.values.iter_mut().for_each(|row| cast_all(row, &values.schema));
+        }
+    }
+}

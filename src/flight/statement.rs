@@ -1,0 +1,177 @@
+//! From a client's SQL to a statement that is ready to run. Nothing here has an effect, up to `run`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, plan_err, resources_err};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::{
+    EmptyRecordBatchStream, ExecutionPlan, StatisticsArgs, StatisticsContext, execute_stream,
+};
+use datafusion::sql::parser::{self, DFParserBuilder};
+use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::Tokenizer;
+use futures::StreamExt;
+use tokio::runtime::Handle;
+
+use super::clients::{Clients, Session};
+use super::expiring::Id;
+use super::files::Folders;
+use super::{depth, guard, parameters, wire};
+use crate::host::Host;
+
+const MAX_SQL_BYTES: usize = 4_000_000;
+/// A query over at most this many combinations of rows takes a few milliseconds.
+const SMALL_QUERY_ROWS: usize = 100_000;
+
+fn parse(sql: &str, state: &SessionState) -> Result<parser::Statement> {
+    if sql.len() > MAX_SQL_BYTES {
+        return resources_err!("the statement is longer than 4 MB. Send its values as bound parameters");
+    }
+    let options = &state.config_options().sql_parser;
+    let dialect = dialect_from_str(options.dialect).unwrap_or_else(|| Box::new(GenericDialect));
+    let mut tokens =
+        Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
+    depth::check(&tokens)?;
+    parameters::number_question_marks(&mut tokens)?;
+    let parser = DFParserBuilder::new(tokens).with_dialect(dialect.as_ref());
+    let mut statements =
+        parser.with_recursion_limit(options.recursion_limit.get()).build()?.parse_statements()?;
+    match (statements.pop_front(), statements.len()) {
+        (Some(statement), 0) => Ok(statement),
+        (None, _) => plan_err!("the request holds no SQL statement"),
+        (_, more) => plan_err!("the request holds {} SQL statements. Send one at a time", more + 1),
+    }
+}
+
+pub(super) async fn logical_plan(sql: &str, state: &SessionState, folders: &Folders) -> Result<LogicalPlan> {
+    let statement = parse(sql, state)?;
+    guard::check_tables(&state.resolve_table_references(&statement)?, state, folders)?;
+    let plan = state.statement_to_plan(statement).await?;
+    guard::check_plan(&plan, Host::of(state).read_only, folders)?;
+    Ok(plan)
+}
+
+/// Replaces an `EXECUTE` by the statement that it stands for, which passed the guard at its `PREPARE`.
+pub(super) async fn resolve_execute(plan: LogicalPlan, session: &Session) -> Result<LogicalPlan> {
+    match plan {
+        LogicalPlan::Statement(Statement::Execute(_)) => {
+            Ok(session.context().execute_logical_plan(plan).await?.into_unoptimized_plan())
+        }
+        _ => Ok(plan),
+    }
+}
+
+/// Whether the statement's one result is the number of rows that it wrote.
+pub(super) fn counts_rows(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_))
+}
+
+enum Work {
+    Query(Arc<dyn ExecutionPlan>),
+    /// Changes the catalog, a table or a file.
+    Write(LogicalPlan),
+    /// Changes one client's session.
+    Session(LogicalPlan),
+}
+
+pub(super) struct Planned {
+    work: Work,
+    session: Arc<Session>,
+    /// The result's schema as it is sent.
+    pub schema: SchemaRef,
+    pub counts_rows: bool,
+}
+
+impl Planned {
+    pub async fn new(plan: LogicalPlan, state: &SessionState, session: Arc<Session>) -> Result<Self> {
+        let counts_rows = counts_rows(&plan);
+        let work = match plan {
+            LogicalPlan::Statement(
+                Statement::SetVariable(_)
+                | Statement::ResetVariable(_)
+                | Statement::Prepare(_)
+                | Statement::Deallocate(_),
+            )
+            | LogicalPlan::Ddl(DdlStatement::CreateFunction(_) | DdlStatement::DropFunction(_)) => {
+                Work::Session(plan)
+            }
+            LogicalPlan::Ddl(_) => Work::Write(plan),
+            // A MemTable carries out an UPDATE or a DELETE while it plans it.
+            _ if plan.exists(|node| Ok(self::counts_rows(node)))? => Work::Write(plan),
+            _ => Work::Query(state.create_physical_plan(&plan).await?),
+        };
+        let schema = match &work {
+            Work::Query(plan) => wire::result_schema(&plan.schema(), &crate::estimating_cubes(plan.as_ref())),
+            Work::Write(LogicalPlan::Ddl(_)) | Work::Session(_) => Schema::empty(),
+            Work::Write(plan) => wire::result_schema(plan.schema().as_arrow(), &[]),
+        };
+        Ok(Self { work, session, schema: Arc::new(schema), counts_rows })
+    }
+
+    /// Whether a client may run this for its effect, and never read its result.
+    pub fn may_have_effect(&self) -> bool {
+        let Work::Query(plan) = &self.work else { return true };
+        plan.exists(|node| Ok(node.name() == "SynopsisFunction")).unwrap_or(true)
+    }
+
+    /// Dropping the stream cancels the statement.
+    pub async fn run(
+        self,
+        client: Option<Id>,
+        clients: &Clients,
+        workers: &Handle,
+    ) -> Result<SendableRecordBatchStream> {
+        let Self { work, session, schema, .. } = self;
+        let task = Arc::clone(&session.task);
+        match work {
+            Work::Query(plan) if is_small(&plan)? => execute_stream(plan, task),
+            Work::Query(plan) => Ok(run_on(workers, plan.schema(), async { execute_stream(plan, task) })),
+            Work::Write(plan) => Ok(run_on(workers, schema, async move {
+                session.context().execute_logical_plan(plan).await?.execute_stream().await
+            })),
+            Work::Session(plan) => {
+                clients.change(client, plan).await?;
+                Ok(Box::pin(EmptyRecordBatchStream::new(schema)))
+            }
+        }
+    }
+}
+
+/// Whether the plan is sure to be quick, even if it joins every row with every other.
+fn is_small(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
+    let mut combinations = 1_usize;
+    plan.apply(|node| {
+        if node.children().is_empty() {
+            let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new())?;
+            let rows = statistics.num_rows.get_value().map_or(usize::MAX, |&rows| rows.max(1));
+            combinations = combinations.saturating_mul(rows);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(combinations <= SMALL_QUERY_ROWS)
+}
+
+fn run_on(
+    workers: &Handle,
+    schema: SchemaRef,
+    start: impl Future<Output = Result<SendableRecordBatchStream>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let mut builder = RecordBatchReceiverStreamBuilder::new(schema, 2);
+    let sender = builder.tx();
+    let forward = async move {
+        let mut batches = start.await?;
+        while let Some(batch) = batches.next().await.transpose()? {
+            if sender.send(Ok(batch)).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    builder.spawn_on(forward, workers);
+    builder.build()
+}

@@ -1,0 +1,123 @@
+//! Schemas, batches and errors as clients get them.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::ipc::writer::IpcWriteOptions;
+use arrow_flight::encode::FlightDataEncoderBuilder;
+use arrow_flight::error::FlightError;
+use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
+use bytes::Bytes;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, future};
+use tonic::{Code, Status};
+
+/// An error travels in a header, percent-encoded, and gRPC clients drop headers over 8 KiB.
+const MAX_ERROR_BYTES: usize = 2400;
+
+pub(super) type Messages<T> = BoxStream<'static, Result<T, Status>>;
+
+/// JDBC reads neither view types nor dictionaries.
+fn plain_type(data_type: &DataType) -> DataType {
+    let plain = |field: &FieldRef| Arc::new(plain_field(field));
+    match data_type {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::BinaryView => DataType::Binary,
+        DataType::Dictionary(_, values) => plain_type(values),
+        DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item) => DataType::List(plain(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(plain(item), *size),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),
+        other => other.clone(),
+    }
+}
+
+fn plain_field(field: &FieldRef) -> Field {
+    field.as_ref().clone().with_data_type(plain_type(field.data_type()))
+}
+
+pub(super) fn plain_schema(schema: &Schema) -> Schema {
+    Schema::new(schema.fields().iter().map(plain_field).collect::<Vec<_>>())
+}
+
+/// Every column is nullable: DataFusion's plans disagree on that from stage to stage, and ADBC rejects a
+/// stream that differs from what was announced.
+pub(super) fn result_schema(schema: &Schema, estimating_cubes: &[String]) -> Schema {
+    let fields: Vec<_> = schema.fields().iter().map(|field| plain_field(field).with_nullable(true)).collect();
+    let mut schema = Schema::new(fields);
+    if !estimating_cubes.is_empty() {
+        schema.metadata.insert("synopsis.estimated".into(), "true".into());
+        schema.metadata.insert("synopsis.cubes".into(), estimating_cubes.join(", "));
+    }
+    schema
+}
+
+pub(super) fn schema_bytes(schema: &Schema) -> Result<Bytes> {
+    Ok(IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))?.0)
+}
+
+/// Returns once the first rows are there. By then a fit is stored, and an early error is the call's own.
+pub(super) async fn send_result(
+    schema: SchemaRef,
+    batches: SendableRecordBatchStream,
+) -> Result<Messages<FlightData>> {
+    let mut batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).fuse();
+    let first = batches.try_next().await?;
+    let sent = Arc::clone(&schema);
+    let convert = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        let columns = batch.columns().iter().zip(sent.fields());
+        let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&sent),
+            columns.collect::<Result<_, _>>()?,
+            &options,
+        )?)
+    };
+    Ok(send(schema, stream::iter(first.map(Ok)).chain(batches).map(convert)))
+}
+
+pub(super) fn send(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+) -> Messages<FlightData> {
+    let batches = batches.map_err(|error| FlightError::from(status(error)));
+    FlightDataEncoderBuilder::new().with_schema(schema).build(batches).map_err(Status::from).boxed()
+}
+
+/// Wraps any error. A [`Status`] reaches the client as it is.
+pub(super) fn external(error: impl Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub(super) fn status(error: DataFusionError) -> Status {
+    let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    let (code, mut message) = match causes.find_map(|cause| cause.downcast_ref::<Status>()) {
+        Some(status) => (status.code(), status.message().to_string()),
+        None => (code(&error), error.strip_backtrace()),
+    };
+    if message.len() > MAX_ERROR_BYTES {
+        message.truncate(message.floor_char_boundary(MAX_ERROR_BYTES));
+        message.push_str("...");
+    }
+    Status::new(code, message)
+}
+
+fn code(error: &DataFusionError) -> Code {
+    match error.find_root() {
+        DataFusionError::ResourcesExhausted(_) => Code::ResourceExhausted,
+        DataFusionError::NotImplemented(_) => Code::Unimplemented,
+        DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => Code::Internal,
+        _ => Code::InvalidArgument,
+    }
+}
