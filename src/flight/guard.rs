@@ -3,6 +3,8 @@
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, TableReference};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, ResetVariable, SetVariable, Statement};
 use tonic::Status;
@@ -46,6 +48,11 @@ pub(super) fn check_plan(plan: &LogicalPlan, read_only: bool, folders: &Folders)
             }
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
                 table.locations.iter().try_for_each(|location| folders.check(location))?;
+            }
+            LogicalPlan::Dml(write) => {
+                if let Some(table) = source_as_provider(&write.target)?.downcast_ref::<ListingTable>() {
+                    table.table_paths().iter().try_for_each(|url| folders.check(url.as_str()))?;
+                }
             }
             LogicalPlan::Copy(copy) => folders.check(&copy.output_url)?,
             LogicalPlan::Statement(

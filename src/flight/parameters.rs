@@ -83,7 +83,9 @@ pub(super) fn bind(plan: LogicalPlan, values: Row) -> Result<LogicalPlan> {
 /// stores what it gets. So each written value is cast to its column's type.
 fn keep_column_types(rows: &mut LogicalPlan) {
     let cast_all = |row: &mut [Expr], schema: &DFSchema| {
-        for (expr, field) in row.iter_mut().zip(schema.fields()).filter(|(_, field)| !field.data_type().is_null()) {
+        for (expr, field) in
+            row.iter_mut().zip(schema.fields()).filter(|(_, field)| !field.data_type().is_null())
+        {
             *expr = cast(std::mem::take(expr).unalias(), field.data_type().clone());
         }
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, record_batch};
+use arrow::array::{Array, AsArray, record_batch};
 // `record_batch!` expects the crate of that name.
 use arrow::datatypes::{self as arrow_schema, DataType, Schema};
 use arrow_flight::sql::{
@@ -41,6 +41,11 @@ impl AsyncDB for Remote {
     }
 
     async fn shutdown(&mut self) {}
+
+    /// A record that only an operator may run is marked `skipif flight`.
+    fn engine_name(&self) -> &str {
+        "flight"
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -180,7 +185,7 @@ async fn any_statement_works_by_any_path() {
         assert_eq!(prepared.execute_update().await.unwrap(), rows);
         client.fetch(prepared.execute().await.unwrap()).await.unwrap();
     }
-    assert_eq!(client.run("SELECT count(*), (SELECT count(*) FROM c) FROM t").await, "6 2100");
+    assert_eq!(client.run("SELECT count(*) AS n, (SELECT count(*) FROM c) FROM t").await, "6 2100");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -252,8 +257,8 @@ async fn tools_see_the_real_catalog() {
     let cubes =
         CommandGetTables { table_name_filter_pattern: Some("%cube".into()), include_schema: true, ..tables };
     let info = client.0.get_tables(cubes).await.unwrap();
-    let batches: Vec<RecordBatch> = client.fetch(info).await.unwrap();
-    let schemas: &ArrayRef = &batches[0]["table_schema"];
+    let batches = client.fetch(info).await.unwrap();
+    let schemas = &batches[0]["table_schema"];
     let columns = Schema::try_from(IpcMessage(schemas.as_binary::<i32>().value(0).to_vec().into())).unwrap();
     let columns: Vec<_> =
         columns.fields().iter().map(|f| format!("{} {}", f.name(), f.data_type())).collect();

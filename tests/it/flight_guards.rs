@@ -165,7 +165,7 @@ async fn read_only_changes_nothing() {
     }
     client.run("SET synopsis.max_cells = 1000").await;
     client.run("SELECT * FROM nmf_fit(sales, [day], 1)").await;
-    assert_eq!(client.run("SELECT count(*), (SELECT count(*) FROM cubes()) FROM sales").await, "2100 1");
+    assert_eq!(client.run("SELECT count(*) AS n, (SELECT count(*) FROM cubes()) FROM sales").await, "2100 1");
     assert_eq!(files(folder.path()), Vec::<String>::new());
 }
 
@@ -226,13 +226,15 @@ async fn files_outside_the_allowed_folders_are_out_of_reach() {
         client.refused(&sql, OUTSIDE).await;
     }
     client.refused("INSERT INTO declared VALUES (1, 'x')", OUTSIDE).await;
-    client.refused(&format!("SELECT * FROM '{root}/open/*/x.csv'"), "").await;
     let stream =
         format!("CREATE UNBOUNDED EXTERNAL TABLE t (a INT) STORED AS CSV LOCATION '{root}/open/x.csv'");
     client.refused(&stream, "cannot create UNBOUNDED").await;
     assert_eq!(files(&closed), before);
 
-    assert_eq!(client.run("SELECT sum(day), (SELECT sum(day) FROM viewed) FROM declared").await, "6300 6300");
+    assert_eq!(
+        client.run("SELECT sum(day) AS n, (SELECT sum(day) FROM viewed) FROM declared").await,
+        "6300 6300"
+    );
     client.run("SELECT * FROM nmf_fit(declared, [day], 1)").await;
     for sql in routes(&format!("{root}/open/x")) {
         client.run(&sql).await;

@@ -111,7 +111,9 @@ def test_an_update_runs_for_each_row_of_parameters(db):
 def test_tables_are_listed_with_their_columns(db):
     [catalog] = db.adbc_get_objects(table_name_filter="sales%").read_all().to_pylist()
     [schema] = catalog["catalog_db_schemas"]
-    columns = {t["table_name"]: [c["column_name"] for c in t["table_columns"]] for t in schema["db_schema_tables"]}
+    columns = {
+        t["table_name"]: [c["column_name"] for c in t["table_columns"]] for t in schema["db_schema_tables"]
+    }
     assert columns == {"sales": ["day", "shop", "price"], "sales_cube": ["day", "shop", "price"]}
     assert db.adbc_get_table_schema("sales").field("shop").type == "string"
     assert db.adbc_get_table_types() == ["TABLE", "VIEW"]
@@ -127,11 +129,13 @@ def test_set_belongs_to_one_client(uri, db, options):
 
 def test_refusals_reach_the_caller(uri, db):
     for options in [{}, LOGIN | {"password": "wrong"}]:
-        with pytest.raises(flight_sql.Error, match="token is missing or wrong"), connect(uri, options) as other:
+        with (
+            pytest.raises(flight_sql.Error, match="token is missing or wrong"),
+            connect(uri, options) as other,
+        ):
             rows(other, "SELECT 1")
-    with connect(uri, BEARER) as other, other.cursor() as cursor:
-        with pytest.raises(flight_sql.Error, match="keeps no session"):
-            cursor.execute("SET synopsis.max_cells = 10")
+    with connect(uri, BEARER) as other, pytest.raises(flight_sql.Error, match="keeps no session"):
+        other.cursor().execute("SET synopsis.max_cells = 10")
     with pytest.raises(flight_sql.Error, match="outside the folders"):
         rows(db, "SELECT * FROM 'sales.parquet'")
 
