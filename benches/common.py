@@ -57,14 +57,16 @@ class Run:
 
 
 class Synopsis:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.binary: Path = options.binary or build()
+    def __init__(self, options: argparse.Namespace, features: str = "") -> None:
+        self.binary: Path = options.binary or build(features)
 
-    def run(self, statements: Sequence[str], output_format: str = "json") -> Run:
+    def run(
+        self, statements: Sequence[str], output_format: str = "json", arguments: Sequence[str] = ()
+    ) -> Run:
         with tempfile.TemporaryDirectory() as folder:
             script, output, errors = (Path(folder, name) for name in ("script.sql", "output", "errors"))
             script.write_text("".join(f"{statement};\n" for statement in statements))
-            command = [str(self.binary), "--timing", "--format", output_format, "-f", str(script)]
+            command = [str(self.binary), *arguments, "--timing", "--format", output_format, "-f", str(script)]
             with output.open("w") as stdout, errors.open("w") as stderr:
                 process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
                 _, status, usage = os.wait4(process.pid, 0)
@@ -84,11 +86,12 @@ class Synopsis:
         return self.median([parquet_table("flights", flights)], f"SELECT count(*), sum(n) FROM ({cells})", 9)
 
 
-def build() -> Path:
+def build(features: str) -> Path:
     command = [
         "cargo",
         "build",
         "--release",
+        f"--features={features}",
         "--bin",
         "synopsis",
         "--message-format",

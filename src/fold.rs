@@ -23,7 +23,7 @@ use crate::session::Caller;
 /// The most states that wait to be merged.
 const MOST_PENDING: usize = 64;
 
-/// What a pass computes. It serializes, so that it can run in another process.
+/// What a pass computes. It serializes, so that a cluster can run it once it is in `squash::PASSES`.
 pub(crate) trait Fold: Serialize + Send + Sync + 'static {
     const NAME: &str;
     type State: Serialize + DeserializeOwned + Send + Sync;
@@ -55,26 +55,30 @@ pub(crate) async fn fold<F: Fold>(
     columns: Vec<Expr>,
     fold: F,
 ) -> Result<F::State> {
-    let signature = Signature::variadic_any(Volatility::Immutable);
-    let function = AggregateUDF::new_from_impl(Function { fold: Arc::new(fold), signature });
-    let call = function.call(columns).alias("state");
+    let call = Function::udaf(fold).call(columns).alias("state");
     let plan = LogicalPlanBuilder::from(table.clone()).aggregate(Vec::<Expr>::new(), [call])?.build()?;
     let batches: Vec<_> = caller.run(&plan).await?.try_collect().await?;
     let state = batches.iter().flat_map(|batch| batch.column(0).as_binary::<i64>()).flatten().next();
     decode(state.unwrap_or_default())
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|error| exec_datafusion_err!("cannot read a pass's state: {error}"))
 }
 
-fn encode(state: &impl Serialize) -> Result<Vec<u8>> {
+pub(crate) fn encode(state: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(state).map_err(|error| exec_datafusion_err!("cannot write a pass's state: {error}"))
 }
 
-struct Function<F> {
-    fold: Arc<F>,
+pub(crate) struct Function<F> {
+    pub fold: Arc<F>,
     signature: Signature,
+}
+
+impl<F: Fold> Function<F> {
+    pub fn udaf(fold: F) -> AggregateUDF {
+        Self { fold: Arc::new(fold), signature: Signature::variadic_any(Volatility::Immutable) }.into()
+    }
 }
 
 impl<F> PartialEq for Function<F> {

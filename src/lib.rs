@@ -22,6 +22,8 @@
 #![warn(missing_docs)]
 
 mod api;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod config;
 mod cube;
 mod extension;

@@ -9,6 +9,7 @@ use datafusion::common::{Column, DFSchema, Result, exec_err, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
 };
+use serde::{Deserialize, Serialize};
 
 /// The type of the values, seen through a dictionary.
 pub(crate) fn value_type(data_type: &DataType) -> &DataType {
@@ -61,22 +62,27 @@ pub(crate) fn checked_weight(column: &Column) -> Expr {
 }
 
 fn checked(column: &Column, rule: Rule) -> Expr {
-    let signature = Signature::exact(vec![DataType::Float64], Volatility::Immutable);
-    let function = ScalarUDF::new_from_impl(Checked { column: column.name.clone(), rule, signature });
-    function.call(vec![cast(Expr::Column(column.clone()), DataType::Float64)])
+    Checked::udf(column.name.clone(), rule).call(vec![cast(Expr::Column(column.clone()), DataType::Float64)])
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Rule {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Rule {
     Finite,
     Weight,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
-    column: String,
-    rule: Rule,
+pub(crate) struct Checked {
+    pub column: String,
+    pub rule: Rule,
     signature: Signature,
+}
+
+impl Checked {
+    pub fn udf(column: String, rule: Rule) -> ScalarUDF {
+        Self { column, rule, signature: Signature::exact(vec![DataType::Float64], Volatility::Immutable) }
+            .into()
+    }
 }
 
 impl ScalarUDFImpl for Checked {

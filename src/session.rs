@@ -52,6 +52,8 @@ pub(crate) fn exact_state(session: &dyn Session) -> Result<SessionState> {
     if let Some(settings) = state.config_mut().options_mut().extensions.get_mut::<Settings>() {
         settings.max_error = 0.0;
     }
+    #[cfg(feature = "cluster")]
+    state.config_mut().set_extension(Arc::new(crate::cluster::Pass));
     Ok(state)
 }
 

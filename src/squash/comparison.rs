@@ -143,7 +143,7 @@ fn with_batch<T>(columns: &[ArrayRef], read: impl FnOnce(&Batch) -> T) -> T {
 }
 
 #[derive(Serialize, Deserialize)]
-struct TallyPass(Yardstick);
+pub(super) struct TallyPass(Yardstick);
 
 impl Fold for TallyPass {
     const NAME: &str = "synopsis_tally";

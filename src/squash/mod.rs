@@ -26,6 +26,20 @@ pub(crate) use regression::{Estimates, Regression};
 pub(crate) use source::{Source, by_name};
 use source::{floats, number};
 
+/// Every kind of pass, for a cluster's processes to recognize.
+#[cfg(feature = "cluster")]
+pub(crate) const PASSES: &[crate::cluster::Portable] = {
+    use crate::cluster::Portable;
+    &[
+        Portable::of::<keys::Distinct>(),
+        Portable::of::<SurveyPass>(),
+        Portable::of::<ReductionPass>(),
+        Portable::of::<comparison::TallyPass>(),
+        Portable::of::<regression::SummaryPass>(),
+        Portable::of::<regression::SumsPass>(),
+    ]
+};
+
 /// The name of the result's last column.
 pub(crate) const WEIGHT: &str = "weight";
 /// Beyond this, products of values or of weights overflow.

@@ -107,7 +107,7 @@ fn observe<T>(dense: &[ArrayRef], levels: &[Vec<usize>], add: impl FnOnce(&Obser
 }
 
 #[derive(Serialize, Deserialize)]
-struct SummaryPass {
+pub(super) struct SummaryPass {
     family: Family,
     numbers: usize,
     factors: Distinct,
@@ -135,7 +135,7 @@ impl Fold for SummaryPass {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SumsPass {
+pub(super) struct SumsPass {
     trial: Trial,
     /// For each factor, in order.
     levels: Vec<Vec<Key>>,

@@ -87,3 +87,14 @@ fn every_example_runs() {
         assert!(success && !stdout.is_empty(), "{}: {stderr}", example.display());
     }
 }
+
+#[cfg(not(feature = "cluster"))]
+#[test]
+fn a_build_without_ballista_names_the_feature() {
+    for arguments in
+        [["scheduler", "--listen", "x"], ["executor", "--scheduler", "x"], ["--timing", "--cluster", "x"]]
+    {
+        let (succeeded, _, error) = finish(synopsis(&arguments).spawn().unwrap());
+        assert!(!succeeded && error.contains("--features cluster"), "{error}");
+    }
+}

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(all(feature = "cli", feature = "cluster"))]
+mod cluster;
 mod common;
 mod fitting;
 #[cfg(feature = "flight")]

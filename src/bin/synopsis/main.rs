@@ -1,5 +1,7 @@
 //! The `synopsis` command: DataFusion with this extension, as a REPL or for scripts.
 
+#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
+mod cluster;
 mod engine;
 mod output;
 mod repl;
@@ -46,6 +48,9 @@ struct Flags {
     /// The most memory for queries and fits, such as 4g
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<usize>,
+    /// Scan and aggregate files on the Ballista cluster that has this scheduler
+    #[arg(long, global = true, value_name = "df://HOST:PORT")]
+    cluster: Option<String>,
     #[command(subcommand)]
     role: Option<Role>,
 }
@@ -55,6 +60,10 @@ enum Role {
     /// Serve SQL to ADBC, JDBC and other Arrow Flight SQL clients
     #[cfg(feature = "flight")]
     Serve(serve::Flags),
+    /// Run a cluster's scheduler
+    Scheduler(cluster::SchedulerFlags),
+    /// Run one of a cluster's executors
+    Executor(cluster::ExecutorFlags),
 }
 
 fn parse_size(size: &str) -> Result<usize> {
@@ -81,9 +90,14 @@ async fn run(flags: Flags) -> Result<()> {
             "-c and -f run SQL and exit, so they do not go with a subcommand. serve takes --init".into()
         );
     }
+    if let Some(url) = &flags.cluster {
+        cluster::connect(&ctx, url).await?;
+    }
     let mut engine = match flags.role {
         #[cfg(feature = "flight")]
         Some(Role::Serve(flags)) => return serve::run(flags, ctx, &mut output).await,
+        Some(Role::Scheduler(role)) => return cluster::scheduler(role).await,
+        Some(Role::Executor(role)) => return cluster::executor(role, flags.memory_limit).await,
         None => Engine::new(ctx),
     };
 
