@@ -12,7 +12,7 @@ mod control;
 mod error;
 mod estimator;
 pub mod glm;
-mod junction;
+mod joins;
 mod keys;
 mod lanes;
 pub mod loglinear;

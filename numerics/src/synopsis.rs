@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::calibration::{Calibration, Intervals};
-use crate::junction::Trees;
+use crate::joins::Joins;
 use crate::loglinear::LogLinear;
 use crate::loglinear::terms::{Dims, maximal};
 use crate::margin::smallest;
@@ -15,7 +15,7 @@ use crate::{Cells, Control, Criterion, Estimator, Fitted, Margin, Request, Resul
 
 #[derive(Debug, Clone)]
 pub enum Model {
-    /// Nothing but the exact margins. Each request gets the best junction tree of them.
+    /// Nothing but the exact margins. They are joined anew for each set of dimensions.
     Margins,
     Nmf(Nmf),
     LogLinear(LogLinear),
@@ -41,7 +41,7 @@ pub struct Synopsis {
     pub(crate) margins: Vec<Margin>,
     pub(crate) fit: Fitted<Model>,
     pub(crate) calibration: Calibration,
-    pub(crate) trees: Arc<Trees>,
+    pub(crate) joins: Arc<Joins>,
 }
 
 impl Synopsis {
@@ -63,7 +63,7 @@ impl Synopsis {
             margins,
             fit,
             calibration: Calibration::default(),
-            trees: Arc::default(),
+            joins: Arc::default(),
         }
     }
 
@@ -132,8 +132,8 @@ impl Synopsis {
             Model::Nmf(nmf) => ask(nmf, request, &[]),
             Model::LogLinear(model) => ask(model, request, &[]),
             Model::Margins => {
-                let tree = self.trees.over(Dims::of(request.dimensions()), &self.margins, &self.shape)?;
-                ask(&tree.model, &tree.translate(request), &tree.cliques)
+                let join = self.joins.over(Dims::of(request.dimensions()), &self.margins, &self.shape)?;
+                ask(&join.model, &join.translate(request), &join.terms)
             }
         }
     }

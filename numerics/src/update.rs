@@ -51,8 +51,8 @@ impl Synopsis {
         };
         let magnitudes =
             izip!(&self.magnitudes, &added.measures).map(|(size, more)| size + more.magnitude()).collect();
-        let (shape, calibration, trees) = (added.shape.clone(), Default::default(), Default::default());
-        let mut updated = Self { shape, facts, magnitudes, margins, fit, calibration, trees };
+        let (shape, calibration, joins) = (added.shape.clone(), Default::default(), Default::default());
+        let mut updated = Self { shape, facts, magnitudes, margins, fit, calibration, joins };
 
         let g2 = self.deviance(added, &updated);
         let fit = &mut updated.fit;

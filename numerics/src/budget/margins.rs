@@ -2,14 +2,14 @@
 //!
 //! 1. A margin is a candidate once all its faces are chosen, since those predict most of its bytes.
 //! 2. What it saves grows with the queries that touch it, and with the root of the information that no two
-//!    of its faces hold: by Pinsker's inequality, that bounds the error of a junction tree without it.
+//!    of its faces hold: by Pinsker's inequality, that bounds the error of joining those instead.
 //! 3. The best candidate is coded for real, and kept if it fits.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::workload::{self, WIDEST};
 use crate::codec::{Meter, UNITS_PER_ONE};
@@ -21,8 +21,10 @@ const MOST_WORK: usize = 2_000_000_000;
 /// A query looks through all margins, and a search through all candidates.
 const MOST_MARGINS: usize = 2000;
 const MOST_CANDIDATES: usize = 20_000;
-/// Few tables take less than two bits a cell, so no margin with more cells than that is tried.
-pub(super) const CELLS_PER_BYTE: usize = 4;
+/// Even the largest cube gets this many.
+const FEWEST_CANDIDATES: usize = 200;
+/// A candidate is kept for later if it has this many times fewer cells than the cube.
+const KEPT_PART: usize = 64;
 /// A margin is worth this share of its gain to each wider query.
 const WIDER_QUERIES: f64 = 0.5;
 /// An exact answer is worth this much more than an estimate that happens to be right.
@@ -59,9 +61,8 @@ impl Chosen {
 }
 
 struct Candidate {
-    /// `None` if it is too large for any budget so far.
+    /// Kept if it is small.
     margin: Option<Arc<Margin>>,
-    cells: usize,
     entropy: f64,
     /// A guess.
     bytes: f64,
@@ -73,7 +74,6 @@ pub(super) struct Pool<'a> {
     /// For each column of values, the units in which all are whole, if there are such.
     units: Vec<Option<f64>>,
     candidates: FxHashMap<Dims, Candidate>,
-    work: usize,
     control: &'a Control,
 }
 
@@ -89,7 +89,7 @@ impl<'a> Pool<'a> {
         };
         let measures = cells.measures.iter().flat_map(|measure| [&measure.count, &measure.sum]);
         let units = [&cells.facts].into_iter().chain(measures).map(units).collect();
-        Self { cells, units, candidates: FxHashMap::default(), work: 0, control }
+        Self { cells, units, candidates: FxHashMap::default(), control }
     }
 
     /// Sums of decimals lose their rounding errors here, which would cost six bytes each.
@@ -112,71 +112,58 @@ impl<'a> Pool<'a> {
     pub fn grow(&mut self, mut chosen: Chosen, widest: usize, bytes: usize) -> Result<Chosen> {
         let all = Dims::of(0..self.cells.shape.len());
         let mut newest = chosen.dims().collect_vec();
-        let (mut seen, mut waiting) = (rustc_hash::FxHashSet::default(), vec![]);
+        let (mut seen, mut waiting) = (FxHashSet::default(), vec![]);
         while chosen.margins.len() < MOST_MARGINS && chosen.meter.bytes() < bytes {
             let room = bytes - chosen.meter.bytes();
             let wider = newest.drain(..).filter(|dims| dims.len() < widest.min(WIDEST));
             let wider = wider.flat_map(|dims| (all - dims).iter().map(move |d| dims | Dims::one(d)));
             let ready = |&dims: &Dims| dims.faces().all(|face| chosen.covers(face)) && !chosen.covers(dims);
             let ready = wider.filter(ready).filter(|&dims| seen.insert(dims)).collect_vec();
-            for dims in self.sum(ready, room)? {
+            for dims in self.sum(ready)? {
                 waiting.push((self.gain(dims) / self.candidates[&dims].bytes, dims));
             }
             let Some(best) = waiting.iter().position_max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             let dims = waiting.swap_remove(best).1;
             self.control.check()?;
             let candidate = &self.candidates[&dims];
-            // A guess is seldom three times too high.
-            if let Some(margin) = candidate.margin.as_ref().filter(|_| candidate.bytes < 3.0 * room as f64)
-                && chosen.add(Arc::clone(margin), bytes)?
-            {
-                newest.push(dims);
+            // A guess is seldom eight times too high.
+            if candidate.bytes < 8.0 * room as f64 {
+                let margin = candidate.margin.clone().unwrap_or_else(|| Arc::new(self.margin(dims)));
+                newest.extend(chosen.add(margin, bytes)?.then_some(dims));
             }
         }
         Ok(chosen)
     }
 
     /// Makes candidates of as many of the `sets` as the limits allow, smallest first, and returns those.
-    fn sum(&mut self, mut sets: Vec<Dims>, room: usize) -> Result<Vec<Dims>> {
-        let most_cells = room.saturating_mul(CELLS_PER_BYTE);
-        let cells = |dims: &Dims| self.candidates.get(dims).map_or(0, |candidate| candidate.cells);
-        sets.retain(|dims| dims.faces().chain([*dims]).all(|part| cells(&part) <= most_cells));
+    fn sum(&mut self, mut sets: Vec<Dims>) -> Result<Vec<Dims>> {
         sets.sort_by(|a, b| a.cells(&self.cells.shape).total_cmp(&b.cells(&self.cells.shape)));
-        let is_new =
-            |dims: &Dims| self.candidates.get(dims).is_none_or(|candidate| candidate.margin.is_none());
         let work = self.cells.len() * (WIDEST + 2 * self.cells.measures.len());
-        let affordable =
-            (MOST_WORK.saturating_sub(self.work) / work).min(MOST_CANDIDATES - self.candidates.len());
-        let new = sets.iter().copied().filter(is_new).take(affordable).collect_vec();
-        self.work += work * new.len();
-
-        let facts_per_weight = super::facts_per_weight(self.cells);
-        let candidate = |dims: Dims| {
-            self.control.check()?;
-            let margin = self.margin(dims);
-            // A count costs about as much as its Poisson noise and its place, and a sum as much again.
-            let bits: f64 =
-                margin.cells.facts.iter().map(|x| 2.0 + (1.0 + x * facts_per_weight).log2() / 2.0).sum();
-            let bytes = (64.0 + bits * (1 + self.cells.measures.len()) as f64) / 8.0;
-            let (cells, entropy) = (margin.cells.len(), margin.cells.entropy());
-            Ok((
-                dims,
-                Candidate { margin: (cells <= most_cells).then(|| Arc::new(margin)), cells, entropy, bytes },
-            ))
-        };
+        let affordable = (MOST_WORK / work).min(MOST_CANDIDATES).max(FEWEST_CANDIDATES);
+        let new = sets.iter().copied().filter(|dims| !self.candidates.contains_key(dims));
+        let new = new.take(affordable.saturating_sub(self.candidates.len())).collect_vec();
+        let candidate = |dims| self.control.check().map(|()| (dims, self.candidate(dims)));
         let new: Vec<_> = new.into_par_iter().map(candidate).collect::<Result<_>>()?;
         self.candidates.extend(new);
         sets.retain(|dims| self.candidates.contains_key(dims));
         Ok(sets)
     }
 
+    fn candidate(&self, dims: Dims) -> Candidate {
+        let margin = self.margin(dims);
+        let unit = super::facts_per_weight(self.cells.len(), margin.cells.total());
+        // A count costs about as much as its place and its Poisson noise, and a sum as much again.
+        let bits: f64 = margin.cells.facts.iter().map(|x| 2.0 + (1.0 + x * unit).log2() / 2.0).sum();
+        let bytes = (64.0 + bits * (1 + self.cells.measures.len()) as f64) / 8.0;
+        let (entropy, small) = (margin.cells.entropy(), margin.cells.len() <= self.cells.len() / KEPT_PART);
+        Candidate { margin: small.then(|| Arc::new(margin)), entropy, bytes }
+    }
+
     fn entropy(&mut self, dims: Dims) -> f64 {
-        let cells = self.cells;
-        let face = || {
-            let margin = cells.margin(&dims.iter().collect_vec());
-            Candidate { margin: None, cells: margin.len(), entropy: margin.entropy(), bytes: 0.0 }
-        };
-        self.candidates.entry(dims).or_insert_with(face).entropy
+        if !self.candidates.contains_key(&dims) {
+            self.candidates.insert(dims, self.candidate(dims));
+        }
+        self.candidates[&dims].entropy
     }
 
     fn gain(&mut self, dims: Dims) -> f64 {

@@ -6,6 +6,7 @@
 
 use itertools::izip;
 use ndarray::Array2;
+use rayon::prelude::*;
 
 use crate::codec::Meter;
 use crate::nmf::{self, Components, Nmf};
@@ -13,8 +14,8 @@ use crate::{Cells, Control, Estimator, Fitted, Result, Score};
 
 /// The fit sees about this many cells at most.
 const MOST_CELLS: usize = 200_000;
-/// The limit on components × cells × dimensions, at which the fit takes some five seconds of one core.
-const MOST_WORK: usize = 600_000_000;
+/// The limit on components × cells × dimensions, at which the fit takes some three seconds of one core.
+const MOST_WORK: usize = 400_000_000;
 /// A component for fewer cells than this is a costly way to store them.
 const CELLS_PER_COMPONENT: usize = 8;
 /// About what an entry of a profile takes, zeros included, when rounding costs as much as it saves.
@@ -22,9 +23,10 @@ const BYTES_PER_ENTRY: f64 = 0.4;
 /// Gains in log-likelihood below this, per fact and iteration, are lost in the rounding.
 const TOLERANCE: f64 = 2e-4;
 const MOST_ITERATIONS: usize = 150;
-/// The steps that bisection starts between, in standard deviations of a count.
-pub(super) const STEPS: [f64; 2] = [0.25, 16.0];
+/// The steps that bisection starts between, in standard deviations of a count whose unit is the mean cell.
+pub(super) const STEPS: [f64; 2] = [0.125, 16.0];
 const BISECTIONS: usize = 9;
+const BATCH: usize = 1024;
 
 /// The most components worth fitting for `bytes`.
 pub(super) fn components(cells: &Cells, bytes: usize) -> usize {
@@ -33,6 +35,11 @@ pub(super) fn components(cells: &Cells, bytes: usize) -> usize {
     let by_work = MOST_WORK / (cells.len().min(MOST_CELLS) * cells.shape.len());
     let by_bytes = bytes as f64 / (entries as f64 * BYTES_PER_ENTRY);
     (by_bytes as usize).min(by_work).min(cells.len() / CELLS_PER_COMPONENT)
+}
+
+/// How many of the rounding's facts a unit of weight counts for, so that the scale of weights changes nothing.
+pub(super) fn unit(cells: &Cells) -> f64 {
+    cells.len() as f64 / cells.total()
 }
 
 /// A fitted model, before rounding.
@@ -69,7 +76,7 @@ impl Mixture {
         bytes: usize,
         control: &Control,
     ) -> Result<Option<(Nmf, Meter)>> {
-        finest_rounding(&self.fit.model, &self.needed, super::facts_per_weight(cells), meter, bytes, control)
+        finest_rounding(&self.fit.model, &self.needed, unit(cells), meter, bytes, control)
     }
 
     /// How well a rounded copy fits the cells.
@@ -124,8 +131,6 @@ fn in_batches<T: Send>(
     control: &Control,
     values: impl Fn(&[Vec<u32>]) -> Result<Vec<T>> + Sync,
 ) -> Result<Vec<T>> {
-    use rayon::prelude::*;
-    const BATCH: usize = 1024;
     let batch = |first: usize| {
         control.check()?;
         let rows = first..cells.len().min(first + BATCH);

@@ -1,7 +1,7 @@
 //! The most accurate model that fits a number of bytes, or the smallest that reaches an error.
 //!
 //! 1. The whole cube is stored if it fits.
-//! 2. Otherwise `margins` spends the bytes on exact margins, and junction trees of them answer the rest.
+//! 2. Otherwise `margins` spends the bytes on exact margins, and joins of them answer the rest.
 //! 3. Unless those answer most queries exactly, a second candidate has the two-way margins and an NMF.
 //! 4. The one with the lower error on a random `workload` wins.
 //! 5. To reach an error, the bytes double until it is met, and are then bisected.
@@ -15,20 +15,20 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use margins::{CELLS_PER_BYTE, Chosen, Pool};
+use margins::{Chosen, Pool};
 use mixture::Mixture;
 pub(crate) use update::{shrunk, tidied};
 use workload::{WIDEST, Workload};
 
 use crate::codec::Meter;
-use crate::junction::Trees;
+use crate::joins::Join;
 use crate::loglinear::terms::{self, Dims, maximal};
-use crate::{
-    Candidate, Cells, Control, DEFAULT_SEED, Error, Fitted, Margin, Model, Result, Score, Synopsis, nmf,
-};
+use crate::{Candidate, Cells, Control, DEFAULT_SEED, Error, Fitted, Margin, Model, Result, Synopsis, nmf};
 
 /// The bytes that are spent by default, beyond those of the smallest model.
 pub const DEFAULT_BYTES: usize = 128 << 10;
+/// Few tables take less than two bits a cell, so a cube with more cells than that is not tried whole.
+const CELLS_PER_BYTE: usize = 4;
 /// An NMF is not tried if margins answer this share of the workload exactly.
 const MOSTLY_EXACT: f64 = 2.0 / 3.0;
 /// Beside an NMF, the two-way margins get at most one in this many of the spare bytes.
@@ -81,7 +81,7 @@ pub fn fit(
     let smallest = search.smallest()?;
     let least = smallest.to_bytes()?.len();
     // The summary and the error bars, and room for a longer description.
-    search.overhead = least.saturating_sub(search.required.meter.bytes()) + 64;
+    search.overhead = least.saturating_sub(search.required.meter.bytes()) + SLACK;
     let bytes = match options.goal {
         Goal::Default => least + DEFAULT_BYTES,
         Goal::Bytes(bytes) => bytes.saturating_sub(other_bytes),
@@ -118,8 +118,8 @@ fn validate(cells: &Cells, options: &Options) -> Result<()> {
 }
 
 /// Weights that are shares rather than counts still stand for a fact in each cell.
-fn facts_per_weight(cells: &Cells) -> f64 {
-    (cells.len() as f64 / cells.total()).max(1.0)
+fn facts_per_weight(cells: usize, total: f64) -> f64 {
+    (cells as f64 / total).max(1.0)
 }
 
 /// The fit of margins alone to `total` facts of some `entropy`, without a description.
@@ -129,20 +129,12 @@ pub(crate) fn margins_fit(
     total: f64,
     entropy: f64,
 ) -> Result<Fitted<Model>> {
-    // Single cells come from the tree over all dimensions.
-    let tree = Trees::default().over(Dims::of(0..shape.len()), margins, shape)?;
-    let g2 = if tree.cliques.len() > 1 { 2.0 * total * (tree.entropy - entropy) } else { 0.0 };
-    let score = Score { parameters: terms::parameters(&tree.cliques, shape), g2: g2.max(0.0) };
-    let stored: usize = tree.model.parts().margins.iter().map(|margin| margin.cells.len()).sum();
-    Ok(Fitted {
-        model: Model::Margins,
-        description: String::new(),
-        score,
-        nonzero_parameters: score.parameters.min(stored as f64 - 1.0),
-        log_likelihood: -total * tree.entropy,
-        converged: true,
-        search: vec![],
-    })
+    // Single cells come from the join over all dimensions.
+    let join = Join::new(Dims::of(0..shape.len()), margins, shape)?;
+    let mut fit = join.model.assessed(true).map(|_| Model::Margins);
+    let g2 = 2.0 * (-total * entropy - fit.log_likelihood);
+    fit.score.g2 = if join.terms.len() == 1 || g2 < 0.0 { 0.0 } else { g2 };
+    Ok(fit)
 }
 
 struct Search<'a> {
@@ -157,6 +149,8 @@ struct Search<'a> {
     /// About what a model takes beside its tables.
     overhead: usize,
     mixture: Option<Mixture>,
+    /// The exact cube is known to take at least this.
+    whole_bytes: usize,
 }
 
 /// A candidate before its error bars.
@@ -176,7 +170,18 @@ impl<'a> Search<'a> {
             required.add(Arc::new(pool.margin(dims)), usize::MAX)?;
         }
         let (seed, workload) = (options.seed, Workload::new(cells, options.seed));
-        Ok(Self { cells, names, seed, control, pool, workload, required, overhead: 0, mixture: None })
+        Ok(Self {
+            cells,
+            names,
+            seed,
+            control,
+            pool,
+            workload,
+            required,
+            overhead: 0,
+            mixture: None,
+            whole_bytes: cells.len() / CELLS_PER_BYTE,
+        })
     }
 
     fn all(&self) -> Dims {
@@ -193,7 +198,7 @@ impl<'a> Search<'a> {
         if let Some(whole) = self.whole(bytes)? {
             return Ok(Some(whole));
         }
-        let mut room = bytes.saturating_sub(self.overhead);
+        let mut room = bytes.saturating_sub(self.overhead + (bytes / 256).min(2 * SLACK));
         // Error bars and descriptions are only known at the end, so a draft may have to be made again.
         while room > self.required.meter.bytes() {
             let (draft, others) = self.best(room)?;
@@ -209,26 +214,26 @@ impl<'a> Search<'a> {
 
     /// The exact cube, if it takes at most `bytes`.
     fn whole(&mut self, bytes: usize) -> Result<Option<Synopsis>> {
-        if self.cells.len() > bytes.saturating_mul(CELLS_PER_BYTE) {
+        if self.whole_bytes > bytes {
             return Ok(None);
         }
         // Pairs cost little, since they predict the cells, and they answer many queries faster.
-        let pairs = self.pool.grow(self.required.clone(), 2, (self.cells.len() / 8).min(bytes))?;
+        let pairs = self.pool.grow(self.required.clone(), 2, self.cells.len() / 8)?;
         let mut margins = pairs.margins.clone();
         margins.extend((!pairs.covers(self.all())).then(|| Arc::new(self.pool.margin(self.all()))));
         let synopsis =
             self.assemble(&Draft { margins, nmf: None }, &[])?.calibrated(self.cells, self.control)?;
-        let size = synopsis.to_bytes()?.len();
-        Ok((size <= bytes).then_some(synopsis))
+        self.whole_bytes = synopsis.to_bytes()?.len();
+        Ok((self.whole_bytes <= bytes).then_some(synopsis))
     }
 
     /// The best draft whose tables take at most `room`, and the one that it beat.
     fn best(&mut self, room: usize) -> Result<(Draft, Vec<Candidate>)> {
         let chosen = self.pool.grow(self.required.clone(), WIDEST, room)?;
         let mostly_exact = self.exact_share(&chosen) >= MOSTLY_EXACT;
-        let trees = Draft { margins: chosen.margins, nmf: None };
+        let joined = Draft { margins: chosen.margins, nmf: None };
         let Some(mixed) = (if mostly_exact { None } else { self.mixed(room)? }) else {
-            return Ok((trees, vec![]));
+            return Ok((joined, vec![]));
         };
         let judge = |draft: Draft| -> Result<_> {
             let synopsis = self.assemble(&draft, &[])?;
@@ -239,8 +244,8 @@ impl<'a> Search<'a> {
                 Candidate { model: synopsis.fit.description, score: synopsis.fit.score, chosen: false },
             ))
         };
-        let (trees, mixed) = (judge(trees)?, judge(mixed)?);
-        let (best, other) = if mixed.0 < trees.0 { (mixed, trees) } else { (trees, mixed) };
+        let (joined, mixed) = (judge(joined)?, judge(mixed)?);
+        let (best, other) = if mixed.0 < joined.0 { (mixed, joined) } else { (joined, mixed) };
         Ok((best.1, vec![other.2]))
     }
 
@@ -279,12 +284,10 @@ impl<'a> Search<'a> {
             return Ok(smallest);
         }
         let tables = self.required.meter.bytes();
-        let (mut failed, mut spare, mut best, mut bisections) = (0, FIRST_BYTES, None, 0);
-        let mut search = vec![];
+        let mut spare = if error > 0.0 { FIRST_BYTES } else { usize::MAX };
+        let (mut failed, mut best, mut bisections, mut search) = (0, None, 0, vec![]);
         while bisections <= BISECTIONS {
-            if let Some(whole) =
-                self.whole(if error > 0.0 { least + spare } else { usize::MAX })?.filter(|_| best.is_none())
-            {
+            if let Some(whole) = self.whole(least.saturating_add(spare))? {
                 return Ok(whole);
             }
             let (draft, others) = self.best(tables + spare)?;
@@ -319,7 +322,10 @@ impl<'a> Search<'a> {
         let chosen = Candidate { model: fit.description.clone(), score: fit.score, chosen: true };
         let others =
             others.iter().filter(|other| (&other.model, other.score) != (&chosen.model, chosen.score));
-        fit.search = others.map(|other| Candidate { chosen: false, ..other.clone() }).dedup().collect();
+        fit.search = others
+            .map(|other| Candidate { chosen: false, ..other.clone() })
+            .unique_by(|other| (other.model.clone(), other.score.g2.to_bits()))
+            .collect();
         fit.search.push(chosen);
         Ok(Synopsis::uncalibrated(self.cells, margins, fit))
     }

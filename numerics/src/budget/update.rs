@@ -1,7 +1,7 @@
 //! Keeps a model that was fitted to a number of bytes small when cells are added.
 
 use super::margins::Pool;
-use super::mixture::{STEPS, finest_rounding, needed_entries};
+use super::mixture::{STEPS, finest_rounding, needed_entries, unit};
 use crate::codec::Meter;
 use crate::loglinear::terms::Dims;
 use crate::nmf::Nmf;
@@ -22,7 +22,7 @@ pub(crate) fn shrunk(updated: &Nmf, earlier: &Nmf, added: &Cells, control: &Cont
     for (needed, profile) in needed.iter_mut().zip(&earlier.facts.profiles) {
         profile.indexed_iter().for_each(|(at, &p)| needed[at] |= p > 0.0);
     }
-    let unit = super::facts_per_weight(added);
+    let unit = unit(added);
     let finest = finest_rounding(updated, &needed, unit, &meter, bytes, control)?;
     Ok(finest.map_or_else(|| updated.pruned(STEPS[1], unit, &needed), |(model, _)| model))
 }

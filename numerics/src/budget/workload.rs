@@ -5,18 +5,21 @@
 
 use std::sync::OnceLock;
 
-use itertools::{Itertools, iproduct, izip};
+use itertools::{iproduct, izip};
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
 use crate::keys::Keys;
-use crate::{Axis, Cells, Control, Estimator, Request, Result, Synopsis};
+use crate::{Axis, Cells, Control, Estimator, Measure, Request, Result, Synopsis};
 
 /// Queries are made until their exact answers have read this many cells, within the range that follows.
 const CELLS_READ: usize = 200_000_000;
 const QUERIES: [usize; 2] = [150, 600];
+/// In groups.
+const SMALL_ANSWER: usize = 10_000;
+const HUGE_ANSWER: usize = 1_000_000;
 /// A dimension with fewer members is filtered by a range.
 const FEW_MEMBERS: usize = 30;
 /// The numbers of dimensions that queries group by and filter on, all equally likely.
@@ -33,12 +36,15 @@ pub(super) fn share(touched: usize, dimensions: usize) -> f64 {
 
 pub(super) struct Workload<'a> {
     cells: &'a Cells,
-    /// Each with its exact answer, once that is needed.
-    queries: Vec<(Request, OnceLock<Cells>)>,
+    seed: u64,
+    /// The facts up to and including each cell.
+    ends: Vec<f64>,
+    /// Each query's exact answer, if it was needed and is small.
+    answers: Vec<OnceLock<Cells>>,
 }
 
-/// The mean error of the counts, and of each measure's average, as shares of the exact answers.
-#[derive(Debug, Clone)]
+/// Of the mean errors of the counts and of each measure's average, as shares of the exact answers.
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Errors {
     pub total: f64,
     /// The largest, raised by twice its standard error so that other queries hold it too.
@@ -47,63 +53,65 @@ pub(super) struct Errors {
 
 impl<'a> Workload<'a> {
     pub fn new(cells: &'a Cells, seed: u64) -> Self {
-        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
         let ends =
             cells.facts.iter().scan(0.0, |end, facts| Some(std::mem::replace(end, *end + facts) + facts));
-        let ends = ends.collect_vec();
+        let queries = (CELLS_READ / cells.len()).clamp(QUERIES[0], QUERIES[1]);
+        Self { cells, seed, ends: ends.collect(), answers: vec![OnceLock::new(); queries] }
+    }
+
+    fn query(&self, number: usize) -> Request {
+        let Self { cells, ends, .. } = self;
+        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(self.seed.rotate_left(32) ^ number as u64);
         let fact = |rng: &mut Xoshiro256PlusPlus| {
             let at = rng.random::<f64>() * ends[ends.len() - 1];
             ends.partition_point(|&end| end < at)
         };
-        let query = |(grouped, filtered): (usize, usize)| {
-            let width = cells.shape.len();
-            let (touched, cell) = (index::sample(rng, width, width.min(grouped + filtered)), fact(rng));
-            let axis = |(place, dimension): (usize, usize)| {
-                let (members, codes) = (cells.shape[dimension], &cells.codes[dimension]);
-                if place < grouped {
-                    return Axis::whole(dimension, members);
+        let (grouped, filtered) = (GROUPED[number % GROUPED.len()], FILTERED[number % FILTERED.len()]);
+        let width = cells.shape.len();
+        let (touched, cell) = (index::sample(rng, width, width.min(grouped + filtered)), fact(rng));
+        let axis = |(place, dimension): (usize, usize)| {
+            let (members, codes) = (cells.shape[dimension], &cells.codes[dimension]);
+            if place < grouped {
+                return Axis::whole(dimension, members);
+            }
+            let (mut class_of, member) = (vec![Axis::EXCLUDED; members], codes[cell] as usize);
+            class_of[member] = 0;
+            match rng.random() {
+                true if members < FEW_MEMBERS => {
+                    class_of[member..members.min(member + 1 + members / 3)].fill(0)
                 }
-                let (mut class_of, member) = (vec![Axis::EXCLUDED; members], codes[cell] as usize);
-                class_of[member] = 0;
-                match rng.random() {
-                    true if members < FEW_MEMBERS => {
-                        class_of[member..members.min(member + 1 + members / 3)].fill(0)
-                    }
-                    true => (0..3).for_each(|_| class_of[codes[fact(rng)] as usize] = 0),
-                    false => (),
-                }
-                Axis { dimension, class_of, classes: 1 }
-            };
-            let axes = touched.into_iter().enumerate().map(axis).collect();
-            let request = Request { axes, ..Request::default() }.with_measures(0..cells.measures.len());
-            // Groups that round to no facts are not shown, unless facts are small fractions.
-            (Request { floor: 0.5 / super::facts_per_weight(cells), ..request }, OnceLock::new())
+                true => (0..3).for_each(|_| class_of[codes[fact(rng)] as usize] = 0),
+                false => (),
+            }
+            Axis { dimension, class_of, classes: 1 }
         };
-        let count = (CELLS_READ / cells.len()).clamp(QUERIES[0], QUERIES[1]);
-        Self { cells, queries: iproduct!(GROUPED, FILTERED).cycle().take(count).map(query).collect() }
+        let axes = touched.into_iter().enumerate().map(axis).collect();
+        // Groups that round to no facts are not shown.
+        let floor = 0.5 / super::facts_per_weight(cells.len(), ends[ends.len() - 1]);
+        Request { axes, measures: (0..cells.measures.len()).collect(), floor }
     }
 
     pub fn errors(&self, synopsis: &Synopsis, control: &Control) -> Result<Errors> {
         let columns = 1 + self.cells.measures.len();
-        let errors = |(request, exact): &(Request, OnceLock<Cells>)| {
+        let errors = |(number, answer): (usize, &OnceLock<Cells>)| {
             control.check()?;
-            if synopsis.is_exact(request) {
+            let request = self.query(number);
+            if synopsis.is_exact(&request) {
                 return Ok(vec![0.0; columns]);
             }
-            // An answer with many times more groups than there are cells is all wrong, and slow to make.
-            if synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() })
-                > 1e6 + 4.0 * self.cells.len() as f64
-            {
+            // An answer with many more groups than there are cells is all wrong, and slow to make.
+            let rows = synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() });
+            if rows > (HUGE_ANSWER + 4 * self.cells.len()) as f64 {
                 return Ok(vec![1.0; columns]);
             }
-            // Not `get_or_init`, which would block a thread that a parallel sort inside it needs.
-            let exact = exact.get().unwrap_or_else(|| {
-                let answer = self.cells.marginal(request);
-                exact.get_or_init(|| answer)
-            });
-            Ok(compare(&synopsis.marginal(request)?, exact))
+            let exact = answer.get().cloned().unwrap_or_else(|| self.cells.marginal(&request));
+            let errors = compare(&synopsis.marginal(&request)?, &exact);
+            if exact.len() <= SMALL_ANSWER {
+                answer.get_or_init(|| exact);
+            }
+            Ok(errors)
         };
-        let errors: Vec<Vec<f64>> = self.queries.par_iter().map(errors).collect::<Result<_>>()?;
+        let errors: Vec<Vec<f64>> = self.answers.par_iter().enumerate().map(errors).collect::<Result<_>>()?;
         let count = errors.len() as f64;
         let (mut total, mut bound) = (0.0, 0.0_f64);
         for column in 0..columns {
@@ -121,7 +129,7 @@ fn compare(estimate: &Cells, exact: &Cells) -> Vec<f64> {
     let [own, theirs] = [estimate, exact].map(|cells| cells.columns(0..cells.shape.len()));
     let [own, theirs] = Keys::shared((estimate.len(), &own), (exact.len(), &theirs));
     let missed = izip!(own.sum(&estimate.facts), theirs.sum(&exact.facts)).map(|(a, b)| (a - b).abs());
-    let average = |(estimate, exact): (&crate::Measure, &crate::Measure)| {
+    let average = |(estimate, exact): (&Measure, &Measure)| {
         let groups = izip!(
             own.sum(&estimate.count),
             own.sum(&estimate.sum),
@@ -134,6 +142,7 @@ fn compare(estimate: &Cells, exact: &Cells) -> Vec<f64> {
         let size = exact.magnitude();
         if size > 0.0 { groups.map(error).sum::<f64>() / size } else { 0.0 }
     };
+    // A filter on the members of a fact always keeps that fact.
     let counts = missed.sum::<f64>() / exact.total();
     [counts].into_iter().chain(izip!(&estimate.measures, &exact.measures).map(average)).collect()
 }

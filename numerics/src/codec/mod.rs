@@ -83,7 +83,7 @@ fn synopsis(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Synopsis> {
         margins,
         fit: fit.map(|()| model),
         calibration,
-        trees: Default::default(),
+        joins: Default::default(),
     })
 }
 
@@ -162,5 +162,56 @@ impl Meter {
         let shape = nmf.facts.profiles.iter().map(|profile| profile.nrows()).collect_vec();
         profiles::nmf(&mut meter.coder, &shape, nmf.measures.len(), Some(nmf))?;
         Ok(meter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_xoshiro::Xoshiro256PlusPlus;
+
+    use super::*;
+    use crate::{Cells, Control, Estimator, Measure, Request, budget};
+
+    /// Damage to a range coder's bytes seldom leaves a model, so these are forged before they are coded.
+    #[test]
+    fn tables_that_contradict_each_other_are_kept_and_answer() {
+        let (rng, control) = (&mut Xoshiro256PlusPlus::seed_from_u64(1), Control::default());
+        let shape = vec![3, 4, 2, 3];
+        let mut table = |dimensions: &[usize]| {
+            let rows = rng.random_range(1..12);
+            let members = |&members: &usize| (0..rows).map(|_| rng.random_range(0..members as u32)).collect();
+            let codes = shape.iter().map(members).collect();
+            let scale = [1.0, 0.25, 1e-300, 1e300][rng.random_range(0..4)];
+            let mut column =
+                |least: i32| (0..rows).map(|_| scale * f64::from(rng.random_range(least..4))).collect();
+            let measures = vec![Measure { count: column(0), sum: column(-4) }];
+            let cells = Cells { shape: shape.clone(), codes, facts: column(1), measures };
+            Margin { dimensions: dimensions.to_vec(), cells: cells.margin(dimensions) }
+        };
+        let (cells, names) = (table(&[0, 1, 2, 3]).cells, vec![String::new(); 4]);
+        let sound = budget::fit(&cells, &names, 0, &budget::Options::default(), &control).unwrap();
+        for round in 0..200 {
+            let mut forged = Synopsis { joins: Default::default(), ..sound.clone() };
+            let cycle: [&[usize]; 4] = [&[0, 1], &[0, 2], &[1, 2], &[2, 3]];
+            forged.margins = cycle.into_iter().chain([&[0, 1, 3][..]]).map(&mut table).collect();
+            if round % 2 == 1 {
+                let factors = vec![cycle[..3].iter().map(|term| table(term)).collect()];
+                let parts = Parts {
+                    shape: shape.clone(),
+                    margins: cycle.map(&mut table).into(),
+                    factors,
+                    max_cells: 99,
+                };
+                forged.fit.model = Model::LogLinear(parts.try_into().unwrap());
+            }
+            let opened = Synopsis::from_bytes(&forged.to_bytes().unwrap()).unwrap();
+            assert_eq!(opened.margins, forged.margins);
+            for request in (0..4).powerset().map(|set| Request::margin(&shape, &set).with_measures([0])) {
+                let rows = opened.marginal(&request).map_or(0, |cells| cells.len());
+                assert!(rows as f64 <= opened.rows_at_most(&request));
+            }
+            opened.expected(&cells.codes, &control).unwrap();
+        }
     }
 }

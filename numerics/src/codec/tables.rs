@@ -14,7 +14,7 @@ use itertools::{Itertools, izip};
 
 use super::coder::{Coder, require};
 use super::odds::{Contexts, Kind};
-use super::values::{Column, Groups};
+use super::values::{Column, Groups, units};
 use crate::cells::take;
 use crate::keys::Keys;
 use crate::loglinear::terms::{Dims, maximal};
@@ -119,7 +119,9 @@ impl Tables {
             return Ok(None);
         }
         if !is_known(last) {
-            self.margin_over(coder, parent.iter().collect(), given_parent.as_deref())?;
+            let scaffold =
+                given_parent.zip(given).map(|(parent, child)| scaffold(parent.into_owned(), child));
+            self.margin_over(coder, parent.iter().collect(), scaffold.as_ref())?;
         }
 
         let others = maximal(self.known.iter().map(|(known, _)| *known & dims).filter(|part| part.has(last)));
@@ -230,6 +232,22 @@ impl<'a> Face<'a> {
         let [rows, own] = shared_keys(cells, part.dimensions.iter().map(|&d| dims.position(d)), &part.cells);
         Self { cells: &part.cells, rows, own }
     }
+}
+
+/// A parent that is coded only to predict its `child`, without the bits that would predict nothing.
+fn scaffold(mut parent: Margin, child: &Margin) -> Margin {
+    let round =
+        |sums: &mut [f64], units: f64| sums.iter_mut().for_each(|x| *x = (*x * units).round() / units);
+    units(&child.cells.facts).inspect(|&units| round(&mut parent.cells.facts, units));
+    for (sums, values) in izip!(&mut parent.cells.measures, &child.cells.measures) {
+        for (sums, values) in [(&mut sums.count, &values.count), (&mut sums.sum, &values.sum)] {
+            match units(values) {
+                Some(units) => round(sums, units),
+                None => sums.fill(0.0),
+            }
+        }
+    }
+    parent
 }
 
 /// Keys on one scale for some columns of `cells`, and for all of `part`.

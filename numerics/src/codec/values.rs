@@ -2,17 +2,17 @@
 //!
 //! 1. A few sweeps fit the column to the faces: facts as a product of factors, a measure's mean as a sum.
 //! 2. Row by row, the fit is corrected by what is left of each face's cell. The last row of one is free.
-//! 3. Whole numbers and short decimals are coded as differences, and any other column bit for bit.
+//! 3. Whole multiples of a unit, such as cents, are coded as differences, and any other column bit for bit.
 
 use itertools::{Itertools, izip};
 
-use super::coder::Coder;
+use super::coder::{Coder, exponent, require};
 use super::odds::{Contexts, Kind, scale};
 use crate::Result;
 use crate::keys::Keys;
 
 const SWEEPS: usize = 3;
-/// The units of a column: 1, 0.1, and so on.
+/// The decimal units of a column: 1, 0.1, and so on.
 pub(crate) const UNITS_PER_ONE: [f64; 7] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6];
 /// Doubles hold every whole number up to here, with room to spare.
 const LARGEST_WHOLE: f64 = 1e15;
@@ -44,17 +44,25 @@ struct Rest {
     weight: f64,
 }
 
+/// How many of a column's unit make 1: a power of ten or of two in which all values are whole, if any.
+pub(super) fn units(values: &[f64]) -> Option<f64> {
+    let holds = |units: &f64| {
+        values.iter().all(|&x| (x * units).round() / units == x && (x * units).abs() < LARGEST_WHOLE)
+    };
+    // Sums of single-precision values leave many of a double's bits unused.
+    let binary = || {
+        let last_bit = |x: &f64| exponent(*x) - 52 + i64::from(x.to_bits().trailing_zeros().min(52));
+        let lowest = values.iter().filter(|&&x| x != 0.0).map(last_bit).min()?;
+        Some(f64::from_bits(((1023 - lowest).clamp(1, 2046) as u64) << 52)).filter(holds)
+    };
+    UNITS_PER_ONE.into_iter().find(holds).or_else(binary)
+}
+
 impl Column<'_> {
     pub fn code(self, coder: &mut Coder, values: Option<&[f64]>) -> Result<Vec<f64>> {
         let value = |row: usize| values.map_or(0.0, |values| values[row]);
-        let holds =
-            |units: f64, x: f64| (x * units).round() / units == x && (x * units).abs() < LARGEST_WHOLE;
-        let digits = UNITS_PER_ONE
-            .iter()
-            .position(|&units| values.iter().copied().flatten().all(|&x| holds(units, x)));
-        let digits = coder.index(digits.unwrap_or(UNITS_PER_ONE.len()), UNITS_PER_ONE.len() + 1)?;
-        let units = UNITS_PER_ONE.get(digits).copied();
-
+        let units = coder.plain_float(values.and_then(units).unwrap_or(0.0))?;
+        let units = (units > 0.0).then_some(units);
         let fitted = self.fit();
         let weight = |row: usize| self.weights.map_or(fitted[row], |weights| weights[row]);
         let mut rests = self.faces.iter().map(|face| face.rests(&fitted, weight)).collect_vec();
@@ -105,7 +113,7 @@ impl Column<'_> {
             }
             coded.push(x);
         }
-        Ok(coded)
+        require(coded.iter().all(|x| x.is_finite()), "a number in its model is not finite").map(|()| coded)
     }
 
     /// Iterative proportional fitting for the facts, and backfitting for a measure.

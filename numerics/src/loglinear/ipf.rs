@@ -37,6 +37,8 @@ const SETTLED: f64 = 1e-9;
 pub(crate) struct Stop {
     pub tolerance: Option<f64>,
     pub max_sweeps: Option<usize>,
+    /// Whether there is a third stage.
+    pub settle: bool,
 }
 
 pub(crate) struct Solution {
@@ -155,7 +157,7 @@ impl<'a> Ipf<'a> {
                 || sweeps >= stop.max_sweeps.unwrap_or(default_sweeps)
         };
         let (mut sweeps, deviation) = iterate(&mut x, importance, &done, &mut |x| sweep(x, &self.whole))?;
-        if deviation > SETTLED && self.essential.iter().any(|targets| !targets.is_empty()) {
+        if stop.settle && deviation > SETTLED && self.essential.iter().any(|targets| !targets.is_empty()) {
             let done = |sweeps: usize, deviation: f64| deviation <= SETTLED || sweeps >= default_sweeps;
             sweeps += iterate(&mut x, importance, &done, &mut |x| sweep(x, &self.essential))?.0;
         }

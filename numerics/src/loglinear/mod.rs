@@ -36,6 +36,9 @@ use crate::{Candidate, Cells, Control, Criterion, Error, Fitted, Margin, Result,
 pub const DEFAULT_MAX_CELLS: usize = 50_000_000;
 /// The most terms of a formula.
 const MAX_TERMS: usize = 2000;
+/// A rough fit stops when what is left is far below the model's own error. It takes some 50 ms at most.
+const ROUGH: Stop = Stop { tolerance: Some(1e-2), max_sweeps: Some(5), settle: false };
+const ROUGH_CELLS: usize = 1_000_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Options {
@@ -214,10 +217,35 @@ fn fit_terms(
     let margins: Vec<Factor> =
         terms.par_iter().enumerate().map(margin).collect::<Vec<_>>().into_iter().try_collect()?;
 
-    let Decomposition { components, separators } = Decomposition::new(terms);
-    let one_way = (0..cells.shape.len()).map(Dims::one);
+    let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations, settle: true };
+    let cycle = |dims| too_large("fitting the cycle of terms among", dims, "drop terms that close cycles");
+    let (parts, converged) = fit_margins(&cells.shape, margins, &lanes, stop, max_cells, &cycle, control)?;
+    Ok((parts.try_into()?, converged))
+}
+
+/// A fit to observed margins in canonical order, quick enough for a query to wait for.
+pub(crate) fn fit_roughly(shape: &[usize], margins: &[Margin]) -> Result<LogLinear> {
+    let has_nulls = model::has_nulls(margins);
+    let lanes = Lanes::new(0..has_nulls.len(), &has_nulls);
+    let margins = margins.iter().map(|margin| margin.view(&lanes)).collect();
+    let cycle = |_| Error::TooLarge("the cycle of margins is too large for a rough fit".into());
+    let (parts, _) = fit_margins(shape, margins, &lanes, ROUGH, ROUGH_CELLS, &cycle, &Control::default())?;
+    Parts { max_cells: DEFAULT_MAX_CELLS, ..parts }.try_into()
+}
+
+fn fit_margins(
+    shape: &[usize],
+    margins: Vec<Factor>,
+    lanes: &Lanes,
+    stop: Stop,
+    max_cells: usize,
+    too_large: &dyn Fn(Dims) -> Error,
+    control: &Control,
+) -> Result<(Parts, bool)> {
+    let terms = margins.iter().map(|margin| margin.dims).collect_vec();
+    let Decomposition { components, separators } = Decomposition::new(&terms);
+    let one_way = (0..shape.len()).map(Dims::one);
     let essential = maximal(separators.into_iter().chain(one_way));
-    let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations };
     let (mut factors, mut converged) = (vec![], true);
     for component in components.into_iter().filter(|terms| terms.len() > 1) {
         let dims = Dims::union(component.iter().copied());
@@ -225,9 +253,7 @@ fn fit_terms(
             margins.iter().find(|margin| margin.dims.covers(term)).expect("it lies in a term").sum_to(term)
         };
         let observed = component.iter().map(sub_margin).collect_vec();
-        let network = Network::new(&observed, &cells.shape, max_cells, control)?.ok_or_else(|| {
-            too_large("fitting the cycle of terms among", dims, "drop terms that close cycles")
-        })?;
+        let network = Network::new(&observed, shape, max_cells, control)?.ok_or_else(|| too_large(dims))?;
         let essential = maximal(essential.iter().map(|&set| set & dims));
         let ipf = Ipf::new(&observed, network, &essential, control);
 
@@ -243,12 +269,12 @@ fn fit_terms(
         }
         let factor = |(term, mut table): (usize, Factor)| {
             table.lanes = solved.iter_mut().map(|lane| std::mem::take(&mut lane[term]).into()).collect();
-            Margin::new(table, &lanes)
+            Margin::new(table, lanes)
         };
         factors.push(observed.into_iter().enumerate().map(factor).collect());
     }
-    let margins = margins.into_iter().map(|margin| Margin::new(margin, &lanes)).collect();
-    Ok((Parts { shape: cells.shape.clone(), margins, factors, max_cells }.try_into()?, converged))
+    let margins = margins.into_iter().map(|margin| Margin::new(margin, lanes)).collect();
+    Ok((Parts { shape: shape.to_vec(), margins, factors, max_cells }, converged))
 }
 
 /// Σ x ln y, over the positive x.

@@ -119,15 +119,20 @@ impl TryFrom<Parts> for LogLinear {
             (terms.len() == 1 || fitted.is_some()).then(|| (Dims::union(terms), fitted)).ok_or_else(damaged)
         };
         let components = components.into_iter().map(component).try_collect()?;
-        let has_nulls = |m: usize| parts.margins.iter().any(|t| t.cells.measures[m].count != t.cells.facts);
         let slots = |term: &Dims| if term.len() > REMEMBERED_WIDTH { 0 } else { 1 << term.len() };
         Ok(Self {
             components,
             separators,
-            has_nulls: (0..measures).map(has_nulls).collect(),
+            has_nulls: has_nulls(&parts.margins),
             sub_margins: Arc::new(terms.iter().map(|term| vec![OnceLock::new(); slots(term)]).collect()),
             terms,
             parts: Arc::new(parts),
         })
     }
+}
+
+/// For each measure, whether any of its values is NULL.
+pub(super) fn has_nulls(margins: &[Margin]) -> Vec<bool> {
+    let has_nulls = |m: usize| margins.iter().any(|t| t.cells.measures[m].count != t.cells.facts);
+    (0..margins.first().map_or(0, |margin| margin.cells.measures.len())).map(has_nulls).collect()
 }

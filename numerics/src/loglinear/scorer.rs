@@ -17,7 +17,7 @@ use crate::{Cells, Control, Result};
 /// The most cells in the tables of a candidate's IPF. It keeps the chosen model quick to query too.
 const MAX_PAIRS: usize = 300_000;
 /// G² is second order in the margins' error, so this ranks candidates far more finely than it looks.
-const STOP: Stop = Stop { tolerance: Some(1e-5), max_sweeps: Some(200) };
+const STOP: Stop = Stop { tolerance: Some(1e-5), max_sweeps: Some(200), settle: true };
 
 pub(super) struct Scorer<'a> {
     table: Factor<'a>,

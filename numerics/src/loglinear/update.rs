@@ -16,7 +16,14 @@ pub(crate) fn update(
     let names = (1..=added.shape.len()).map(|d| format!("dimension {d}")).collect_vec();
     let options = Options { max_cells, ..Options::default() };
     let (updated, converged) = fit_terms(added, Some(model), &names, &model.terms, &options, control)?;
-    let (score, x_ln_fit) =
-        (Score { parameters: parameters(&model.terms, &added.shape), g2: f64::NAN }, updated.x_ln_fit());
-    Ok(updated.fitted(String::new(), score, x_ln_fit, converged, vec![]))
+    Ok(updated.assessed(converged))
+}
+
+impl LogLinear {
+    /// What the margins alone say of the fit, which is all but a description and G².
+    pub(crate) fn assessed(self, converged: bool) -> Fitted<Self> {
+        let score = Score { parameters: parameters(&self.terms, &self.parts.shape), g2: f64::NAN };
+        let x_ln_fit = self.x_ln_fit();
+        self.fitted(String::new(), score, x_ln_fit, converged, vec![])
+    }
 }

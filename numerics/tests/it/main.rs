@@ -1,6 +1,8 @@
 //! The numerics' integration tests, in one binary.
 
+mod budget;
 mod calibration;
+mod codec;
 mod coverage;
 mod diagnostics;
 mod loglinear;
