@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::cube::{CellQuery, Columns, Cube, Source, Stamp, bytes_beside_model, plan_hash};
 use crate::functions::spelled;
 use crate::rewrite::definitions;
-use crate::session::{Caller, compute, from_numerics};
+use crate::session::{Caller, from_numerics};
 
 /// Which model to fit, with its options. The session's limits hold whatever these say.
 #[derive(Debug, Clone)]
@@ -67,11 +67,12 @@ impl Fit {
         let before = Stamp::all(&self.cells.table, caller.state()).await?;
         let (columns, cells) = self.cells.read_facts(caller).await?;
         let (source, settings) = (self.source(before, caller).await?, caller.settings());
-        compute(move |control| {
-            let synopsis = Arc::new(self.method.fit(&columns, &source, &cells, settings, control)?);
-            Ok(Arc::new(Cube { columns, synopsis, source }))
-        })
-        .await
+        caller
+            .compute_on(cells, move |cells, control| {
+                let synopsis = Arc::new(self.method.fit(&columns, &source, &cells, settings, control)?);
+                Ok(Arc::new(Cube { columns, synopsis, source }))
+            })
+            .await
     }
 
     /// The record of a source that has just been read, and was stamped `before` that.

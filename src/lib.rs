@@ -46,10 +46,19 @@ pub use api::{Cube, CubeColumns};
 pub use config::Settings;
 pub use extension::{Extension, register};
 pub use fit::Method;
+pub use functions::{SquashColumns, squash, table_functions};
 pub use host::Freshness;
 pub use leaf::estimating_cubes;
 pub use store::Store;
-pub use synopsis_numerics::Criterion;
-pub use synopsis_numerics::budget::{Goal, Options as AutoOptions};
-pub use synopsis_numerics::loglinear::{Direction, Options as LogLinearOptions, Rule, Terms};
-pub use synopsis_numerics::nmf::{Components, Options as NmfOptions};
+
+/// The options of [`Cube::fit`] and [`squash`]. `docs/sql.md` and `docs/squashing.md` say what each does.
+pub mod options {
+    pub use synopsis_numerics::Criterion;
+    pub use synopsis_numerics::budget::{Goal, Options as AutoOptions};
+    pub use synopsis_numerics::glm::Family;
+    pub use synopsis_numerics::loglinear::{Direction, Options as LogLinearOptions, Rule, Terms};
+    pub use synopsis_numerics::nmf::{Components, Options as NmfOptions};
+    pub use synopsis_numerics::squash::{
+        Basis, Method as SquashMethod, Options as SquashOptions, Regions, Transform,
+    };
+}

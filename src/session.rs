@@ -5,12 +5,16 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, human_readable_size};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
-use synopsis_numerics::{Control, Error};
+use synopsis_numerics::{Cells, Control, Error, Memory};
 
 use crate::config::Settings;
+
+/// How many times their own size cells take while they are sorted, fitted or checked.
+const WORKING_COPIES: usize = 3;
 
 /// The calling session, as it was when the query was planned.
 #[derive(Debug, Clone)]
@@ -31,6 +35,25 @@ impl Caller {
 
     pub fn settings(&self) -> Settings {
         Settings::of(self.state.config_options())
+    }
+
+    /// A [`Control`] that takes memory from the session's pool.
+    pub fn control(&self) -> Control {
+        let reservation = MemoryConsumer::new("synopsis").register(&self.state.runtime_env().memory_pool);
+        Control::with_memory(Arc::new(Pool(reservation)))
+    }
+
+    /// As [`compute`], for work on `cells`, of which it makes a few copies at most.
+    pub async fn compute_on<T: Send + 'static>(
+        &self,
+        cells: Cells,
+        work: impl FnOnce(Cells, &Control) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        compute_under(self.control(), |control| {
+            let _memory = control.hold(WORKING_COPIES * cells.bytes()).map_err(from_numerics)?;
+            work(cells, control)
+        })
+        .await
     }
 
     /// Runs a pass over source rows. Every pass goes through here, and reads its input exactly.
@@ -61,6 +84,13 @@ pub(crate) fn exact_state(session: &dyn Session) -> Result<SessionState> {
 pub(crate) async fn compute<T: Send + 'static>(
     work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    compute_under(Control::default(), work).await
+}
+
+async fn compute_under<T: Send + 'static>(
+    control: Control,
+    work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
+) -> Result<T> {
     struct CancelOnDrop(Control);
     impl Drop for CancelOnDrop {
         fn drop(&mut self) {
@@ -68,10 +98,29 @@ pub(crate) async fn compute<T: Send + 'static>(
         }
     }
 
-    let control = Control::default();
     let _guard = CancelOnDrop(control.clone());
     let task = SpawnedTask::spawn_blocking(move || work(&control));
     task.await.map_err(|error| exec_datafusion_err!("the computation did not finish: {error}"))?
+}
+
+/// A share of the session's memory pool.
+#[derive(Debug)]
+struct Pool(MemoryReservation);
+
+impl Memory for Pool {
+    fn take(&self, bytes: usize) -> Result<(), Error> {
+        self.0.try_grow(bytes).map_err(|_| {
+            Error::TooLarge(format!(
+                "the work needs at least {} of memory, more than the memory limit leaves. Use fewer or coarser \
+                 dimensions or a smaller model, or raise the limit (--memory-limit)",
+                human_readable_size(self.0.size() + bytes)
+            ))
+        })
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.0.shrink(bytes);
+    }
 }
 
 /// Waits for I/O in code that cannot be async. It takes a thread and a runtime of its own, because

@@ -34,6 +34,11 @@ impl Cells {
         self.facts.is_empty()
     }
 
+    /// The memory that the cells take.
+    pub fn bytes(&self) -> usize {
+        self.len() * (4 * self.codes.len() + 8 + 16 * self.measures.len())
+    }
+
     /// The number of facts.
     pub fn total(&self) -> f64 {
         self.facts.iter().sum()

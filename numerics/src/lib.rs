@@ -29,7 +29,7 @@ mod update;
 
 pub use calibration::Intervals;
 pub use cells::{Cells, Measure};
-pub use control::Control;
+pub use control::{Control, Held, Memory};
 pub use error::{Error, Result};
 pub use estimator::Estimator;
 pub use margin::Margin;

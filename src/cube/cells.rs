@@ -63,7 +63,11 @@ impl CellQuery {
         let max_cells = caller.settings().max_cells;
         let mut stream = caller.run(&self.plan()?).await?;
         let (mut batches, mut rows) = (vec![], 0);
+        let mut memory = caller.control().hold(0).map_err(from_numerics)?;
         while let Some(batch) = stream.try_next().await? {
+            // The batches are slices of larger arrays. Their codes and the sorted copy are no larger again.
+            let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
+            memory.grow(2 * sizes.sum::<Result<usize, _>>()?).map_err(from_numerics)?;
             rows += batch.num_rows();
             if rows > max_cells {
                 return resources_err!(

@@ -1,25 +1,28 @@
 //! The cube file. `docs/file-format.md` describes its layout.
 
-use std::io::Cursor;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, new_empty_array};
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::ipc::MetadataVersion;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::logical_expr::CreateExternalTable;
+use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use synopsis_numerics::Synopsis;
 
 use super::{Columns, Cube, CubeTable, Dimension, Source};
+use crate::members::Encoder;
+use crate::numbers::value_type;
 use crate::session::{compute, from_numerics};
 
 const MAGIC: &[u8; 8] = b"SYNCUBE\n";
@@ -63,12 +66,13 @@ impl Cube {
         let (header, model): (&[u8], _) = postcard::take_from_bytes(body).map_err(damaged)?;
         let header: Header =
             postcard::from_bytes(&zstd::decode_all(header).map_err(damaged)?).map_err(damaged)?;
-        let columns = decode_columns(&header.columns, header.dimensions).map_err(damaged)?;
+        let columns = decode_columns(header.columns, header.dimensions).map_err(damaged)?;
         let synopsis = Synopsis::from_bytes(model).map_err(|error| damaged(from_numerics(error)))?;
         let shape = columns.dimensions.iter().map(|dimension| dimension.members.len());
         if !shape.eq(synopsis.shape().iter().copied()) || columns.measures.len() != synopsis.measures() {
             return Err(damaged("its model does not fit its columns"));
         }
+        check_columns(&columns).map_err(damaged)?;
         Ok(Self { columns, synopsis: Arc::new(synopsis), source: header.source })
     }
 }
@@ -109,9 +113,12 @@ fn encode_columns(columns: &Columns) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
-fn decode_columns(bytes: &[u8], dimensions: usize) -> Result<Columns> {
-    let Some(batch) = StreamReader::try_new(Cursor::new(bytes), None)?.next().transpose()? else {
-        return exec_err!("it has no columns");
+fn decode_columns(bytes: Vec<u8>, dimensions: usize) -> Result<Columns> {
+    // Unlike a reader, the decoder allocates nothing on a length's say-so. It does panic at some offsets.
+    let decoded =
+        catch_unwind(AssertUnwindSafe(|| StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))));
+    let Some(batch) = decoded.ok().transpose()?.flatten() else {
+        return exec_err!("its columns cannot be read");
     };
     let mut columns = Columns { dimensions: vec![], measures: vec![] };
     for list in batch.columns() {
@@ -124,6 +131,22 @@ fn decode_columns(bytes: &[u8], dimensions: usize) -> Result<Columns> {
         }
     }
     Ok(columns)
+}
+
+/// Checks what a fit ensures, and queries rely on.
+fn check_columns(columns: &Columns) -> Result<()> {
+    if !columns.schema().fields().iter().map(|field| field.name()).all_unique() {
+        return exec_err!("two columns have one name");
+    }
+    if columns.measures.iter().any(|field| !value_type(field.data_type()).is_numeric()) {
+        return exec_err!("a measure is not numeric");
+    }
+    for Dimension { field, members } in &columns.dimensions {
+        if Encoder::knowing(members)?.finish()?.len() != members.len() {
+            return exec_err!("{} repeats a member", field.name());
+        }
+    }
+    Ok(())
 }
 
 /// Where a cube file lies, in any of the session's object stores.

@@ -77,7 +77,7 @@ impl Columns {
     }
 
     /// Renumbers another table's cells by these members. Members that are new get the codes after them.
-    pub fn extended(&self, (theirs, mut cells): (Self, Cells)) -> Result<(Self, Cells)> {
+    pub fn extended(&self, theirs: Self, mut cells: Cells) -> Result<(Self, Cells)> {
         let mut columns = self.clone();
         for (d, (ours, theirs)) in columns.dimensions.iter_mut().zip(&theirs.dimensions).enumerate() {
             let (mut encoder, mut renumbered) = (Encoder::knowing(&ours.members)?, vec![]);

@@ -6,10 +6,12 @@ use arrow::array::Array;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, TableReference};
-use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::source_as_provider;
-use datafusion::execution::SessionState;
 use datafusion::execution::cache::TableScopedPath;
+use datafusion::execution::cache::cache_manager::CacheManagerConfig;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, Volatility};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -159,6 +161,45 @@ impl Stamp {
         state.schema_for_ref(name.clone()).ok()?.table(name.table()).await.ok()?
     }
 
+    /// If the one table of `plan` has gained files since it was stamped `then` and is otherwise unchanged,
+    /// a session in which it has those files only.
+    ///
+    /// The session's own listing cache does the hiding, so that the table still derives its partition
+    /// columns and reads its files as it always does.
+    pub async fn showing_only_files_since(
+        &self,
+        then: &Self,
+        plan: &LogicalPlan,
+        state: &SessionState,
+    ) -> Result<Option<SessionState>> {
+        let mut leaf = plan;
+        while let Some(input) = leaf.inputs().pop() {
+            leaf = input;
+        }
+        let (Contents::Files(old), Contents::Files(all), LogicalPlan::TableScan(scan)) =
+            (&then.contents, &self.contents, leaf)
+        else {
+            return Ok(None);
+        };
+        let provider = source_as_provider(&scan.source)?;
+        let only_gained =
+            self.identity == then.identity && old.iter().all(|file| all.binary_search(file).is_ok());
+        let Some(table) = provider.downcast_ref::<ListingTable>().filter(|_| only_gained) else {
+            return Ok(None);
+        };
+        let [url] = table.table_paths().as_slice() else { return Ok(None) };
+
+        let mut files = list_files(table, state).await?;
+        files.retain(|file| old.binary_search(&file_hash(file, state)).is_err());
+        let caches = CacheManagerConfig::default().with_list_files_cache_limit(usize::MAX);
+        let runtime = RuntimeEnvBuilder::from_runtime_env(state.runtime_env())
+            .with_cache_manager(caches)
+            .build_arc()?;
+        let Some(cache) = runtime.cache_manager.get_list_files_cache() else { return Ok(None) };
+        cache.put(&listing_key(url), files.into());
+        Ok(Some(SessionStateBuilder::new_from_existing(state.clone()).with_runtime_env(runtime).build()))
+    }
+
     /// Whether `table` is what was stamped. A table that cannot be looked at is not.
     pub async fn matches(&self, table: &dyn TableProvider, state: &SessionState) -> bool {
         self.identity == Identity::of(&TableReference::parse_str(&self.name), table)
@@ -193,13 +234,17 @@ async fn list_files(table: &ListingTable, state: &SessionState) -> Result<Vec<Ob
     let mut files = vec![];
     for url in table.table_paths() {
         if let Some(cache) = state.runtime_env().cache_manager.get_list_files_cache() {
-            cache.remove(&TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() });
+            cache.remove(&listing_key(url));
         }
         let store = state.runtime_env().object_store(url)?;
         let listing = url.list_all_files(state, store.as_ref(), &table.options().file_extension).await?;
         files.extend(listing.try_collect::<Vec<_>>().await?);
     }
     Ok(files)
+}
+
+fn listing_key(url: &ListingTableUrl) -> TableScopedPath {
+    TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() }
 }
 
 fn file_hash(file: &ObjectMeta, state: &SessionState) -> u64 {

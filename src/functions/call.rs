@@ -8,8 +8,9 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, project_schema};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::common::{Result, TableReference, project_schema};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
@@ -41,10 +42,10 @@ pub(super) fn result_schema(users: &[FieldRef], added: impl IntoIterator<Item = 
 
 #[derive(Clone)]
 pub(super) struct Call {
-    pub schema: SchemaRef,
+    schema: SchemaRef,
     /// The fit, if that is what the call does.
     pub fit: Option<Fit>,
-    pub run: Arc<dyn Fn(Caller) -> BoxFuture<'static, Result<Rows>> + Send + Sync>,
+    run: Arc<dyn Fn(Caller) -> BoxFuture<'static, Result<Rows>> + Send + Sync>,
 }
 
 impl Call {
@@ -61,6 +62,15 @@ impl Call {
         }
     }
 
+    pub fn with_fit(self, fit: Fit) -> Self {
+        Self { fit: Some(fit), ..self }
+    }
+
+    pub fn into_scan(self, function: &'static str) -> Result<LogicalPlan> {
+        let table = provider_as_source(Arc::new(CallTable { function, call: self }));
+        LogicalPlanBuilder::scan(TableReference::bare(function), table, None)?.build()
+    }
+
     fn start(&self, caller: Caller, projection: Option<Vec<usize>>) -> Batches {
         let schema = Arc::clone(&self.schema);
         let batch = move |columns: Result<Vec<ArrayRef>>| {
@@ -75,7 +85,7 @@ impl Call {
 }
 
 pub(crate) struct CallTable {
-    pub(super) function: &'static str,
+    function: &'static str,
     pub(super) call: Call,
 }
 

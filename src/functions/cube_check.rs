@@ -10,7 +10,7 @@ use super::call::{Rows, one_batch};
 use super::report::{Cell, Report};
 use super::{Arguments, Call, Function};
 use crate::cube::{CellQuery, CubeTable};
-use crate::session::{Caller, compute, from_numerics};
+use crate::session::{Caller, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_check",
@@ -67,17 +67,24 @@ async fn run(
     caller: Caller,
 ) -> Result<Rows> {
     let cube = table.cube_with_same_columns()?;
-    let (observed, max_cells) = (cells.read_facts(&caller).await?, caller.settings().max_cells);
-    compute(move |control| {
-        let (columns, cells) = cube.columns.extended(observed)?;
-        let check = |margin: &Vec<usize>| {
-            let check =
-                compare(&cells, cube.synopsis.as_ref(), cube.synopsis.shape(), margin, max_cells, control);
-            let names = margin.iter().map(|&d| columns.dimensions[d].field.name()).join(", ");
-            Ok((names, check.map_err(from_numerics)?))
-        };
-        let rows: Vec<_> = margins.par_iter().map(check).collect::<Result<_>>()?;
-        Ok(one_batch(report().columns(&rows)))
-    })
-    .await
+    let ((theirs, cells), max_cells) = (cells.read_facts(&caller).await?, caller.settings().max_cells);
+    caller
+        .compute_on(cells, move |cells, control| {
+            let (columns, cells) = cube.columns.extended(theirs, cells)?;
+            let check = |margin: &Vec<usize>| {
+                let check = compare(
+                    &cells,
+                    cube.synopsis.as_ref(),
+                    cube.synopsis.shape(),
+                    margin,
+                    max_cells,
+                    control,
+                );
+                let names = margin.iter().map(|&d| columns.dimensions[d].field.name()).join(", ");
+                Ok((names, check.map_err(from_numerics)?))
+            };
+            let rows: Vec<_> = margins.par_iter().map(check).collect::<Result<_>>()?;
+            Ok(one_batch(report().columns(&rows)))
+        })
+        .await
 }

@@ -8,7 +8,7 @@ use super::report::{Cell, Report};
 use super::{Arguments, Call, Function};
 use crate::cube::{CellQuery, CubeTable};
 use crate::members::decode;
-use crate::session::{Caller, compute, from_numerics};
+use crate::session::{Caller, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_outliers",
@@ -42,17 +42,18 @@ async fn run((table, cells, top): (CubeTable, CellQuery, Option<usize>), caller:
     let cube = table.cube_with_same_columns()?;
     let top =
         top.into_iter().chain(caller.limit).min().unwrap_or(DEFAULT_TOP).min(caller.settings().max_cells);
-    let observed = cells.read_facts(&caller).await?;
-    compute(move |control| {
-        let (known, cells) = cube.columns.extended(observed)?;
-        let outliers = find(&cells, cube.synopsis.as_ref(), cube.synopsis.shape(), top, control)
-            .map_err(from_numerics)?;
-        let members = |d: usize| {
-            decode(&known.dimensions[d].members, outliers.iter().map(|cell| cell.codes[d]).collect())
-        };
-        let mut columns = (0..known.dimensions.len()).map(members).collect::<Result<Vec<_>>>()?;
-        columns.extend(report().columns(&outliers));
-        Ok(one_batch(columns))
-    })
-    .await
+    let (theirs, cells) = cells.read_facts(&caller).await?;
+    caller
+        .compute_on(cells, move |cells, control| {
+            let (known, cells) = cube.columns.extended(theirs, cells)?;
+            let outliers = find(&cells, cube.synopsis.as_ref(), cube.synopsis.shape(), top, control)
+                .map_err(from_numerics)?;
+            let members = |d: usize| {
+                decode(&known.dimensions[d].members, outliers.iter().map(|cell| cell.codes[d]).collect())
+            };
+            let mut columns = (0..known.dimensions.len()).map(members).collect::<Result<Vec<_>>>()?;
+            columns.extend(report().columns(&outliers));
+            Ok(one_batch(columns))
+        })
+        .await
 }

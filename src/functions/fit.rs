@@ -51,7 +51,7 @@ impl FitArguments {
 
     pub fn call(self, method: Method, schema: Schema, present: Present) -> Call {
         let fit = Fit { cells: self.cells, method, table: self.table, call: Some(self.call) };
-        Call { fit: Some(fit.clone()), ..Call::new(schema, (fit, self.destination, present), run) }
+        Call::new(schema, (fit.clone(), self.destination, present), run).with_fit(fit)
     }
 }
 

@@ -13,8 +13,10 @@ mod cube_effects;
 mod cube_fit;
 mod cube_outliers;
 mod cube_profiles;
+mod cube_refresh;
 mod cube_save;
 mod cube_search;
+mod cube_update;
 mod cubes;
 mod fit;
 mod formula;
@@ -28,9 +30,7 @@ mod tables;
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, TableReference, plan_err};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -40,6 +40,7 @@ use arguments::Arguments;
 use call::Call;
 pub(crate) use call::CallTable;
 pub(crate) use formula::spelled;
+pub use squash::{SquashColumns, squash};
 pub(crate) use tables::FindTable;
 
 const FUNCTIONS: &[Function] = &[
@@ -50,8 +51,10 @@ const FUNCTIONS: &[Function] = &[
     cube_effects::FUNCTION,
     cube_outliers::FUNCTION,
     cube_profiles::FUNCTION,
+    cube_refresh::FUNCTION,
     cube_save::FUNCTION,
     cube_search::FUNCTION,
+    cube_update::FUNCTION,
     cubes::FUNCTION,
     glm_fit::FUNCTION,
     loglinear_fit::FUNCTION,
@@ -59,6 +62,11 @@ const FUNCTIONS: &[Function] = &[
     squash::FUNCTION,
     squash_report::FUNCTION,
 ];
+
+/// Each table function's name and its named options, for an editor to complete.
+pub fn table_functions() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+    FUNCTIONS.iter().map(|function| (function.name, function.options))
+}
 
 struct Function {
     name: &'static str,
@@ -101,8 +109,7 @@ impl RelationPlanner for FunctionPlanner {
         let call = (function.plan)(&mut arguments)?;
         arguments.finish()?;
 
-        let table = provider_as_source(Arc::new(CallTable { function: function.name, call }));
-        let plan = LogicalPlanBuilder::scan(TableReference::bare(function.name), table, None)?.build()?;
+        let plan = call.into_scan(function.name)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
     }
 }

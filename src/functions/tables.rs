@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
@@ -43,6 +46,12 @@ impl Arguments<'_> {
         let plan = TypeCoercion::new().analyze(plan, self.context.context_provider().options())?;
         if plan.contains_outer_reference() {
             return Err(self.error(format!("{name} cannot refer to columns of an enclosing query")));
+        }
+        if let Some(file) = unsplit_csv(&plan)? {
+            return Err(self.error(format!(
+                "{file} has one column, whose name holds ; or a tab or |. If that separates its values, say so: \
+                 CREATE EXTERNAL TABLE … STORED AS CSV … OPTIONS ('delimiter' ';')"
+            )));
         }
         let sql = string_literal(written).map_or_else(|| written.to_string(), str::to_string);
         Ok(Some(Table { plan, sql }))
@@ -167,6 +176,22 @@ impl Arguments<'_> {
             LogicalPlanBuilder::scan(reference, source, None)?.build()
         })
     }
+}
+
+/// A file that the plan reads with the wrong separator.
+fn unsplit_csv(plan: &LogicalPlan) -> Result<Option<TableReference>> {
+    let mut found = None;
+    plan.apply(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let [only] = &scan.source.schema().fields()[..]
+            && only.name().contains([';', '\t', '|'])
+            && source_as_provider(&scan.source)?.is::<ListingTable>()
+        {
+            found = Some(scan.table_name.clone());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }
 
 /// Whether a cast either keeps a value as it is, or fails.

@@ -78,6 +78,15 @@ fn a_closed_pipe_is_no_error() {
 }
 
 #[test]
+fn the_examples_of_the_sql_reference_run() {
+    let blocks = include_str!("../../docs/sql.md").split("```sql").skip(1);
+    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    let folder = tempfile::tempdir().unwrap();
+    let (success, stdout, stderr) = finish(synopsis(&["-c", &script]).current_dir(&folder).spawn().unwrap());
+    assert!(success && stdout.contains("CubeScan") && !stderr.contains("\n0 rows"), "{stderr}");
+}
+
+#[test]
 fn every_example_runs() {
     let folder = tempfile::tempdir().unwrap();
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("sql").read_dir().unwrap();

@@ -25,6 +25,10 @@ pub async fn run(ctx: &SessionContext, sql: &str) -> Vec<RecordBatch> {
     try_run(ctx, sql).await.unwrap_or_else(|error| panic!("{sql}\nfailed: {error}"))
 }
 
+pub async fn error_of(ctx: &SessionContext, sql: &str) -> String {
+    try_run(ctx, sql).await.expect_err(sql).to_string()
+}
+
 pub async fn explain(ctx: &SessionContext, sql: &str) -> String {
     texts(&run(ctx, &format!("EXPLAIN {sql}")).await).concat().join("\n")
 }

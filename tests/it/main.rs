@@ -5,6 +5,7 @@ mod cli;
 #[cfg(all(feature = "cli", feature = "cluster"))]
 mod cluster;
 mod common;
+mod cube_files;
 mod fitting;
 #[cfg(feature = "flight")]
 mod flight;
@@ -12,8 +13,11 @@ mod flight;
 mod flight_client;
 #[cfg(feature = "flight")]
 mod flight_guards;
+mod library;
 mod max_error;
 mod plans;
 mod random_queries;
+mod refresh;
 mod slt;
 mod squash;
+mod store;

@@ -13,7 +13,10 @@ use super::factor::{Factor, Matches};
 use super::order::order;
 use super::terms::Dims;
 use crate::cells::take;
-use crate::{Control, Ranks, Result};
+use crate::{Control, Held, Ranks, Result};
+
+/// A pair's three row numbers, its keys while they are ranked, and its share of the tables.
+const BYTES_PER_PAIR: usize = 64;
 
 /// A node is shared among threads in at most `MAX_CHUNKS` runs of at least this many pairs.
 const CHUNK_PAIRS: usize = 1 << 16;
@@ -54,6 +57,7 @@ pub(crate) struct Network {
     nodes: Vec<Node>,
     /// The matching pairs of all nodes, which measure both memory and the work of a sweep.
     pub pairs: usize,
+    memory: Held,
 }
 
 impl Network {
@@ -66,7 +70,7 @@ impl Network {
     ) -> Result<Option<Self>> {
         let max_pairs = max_pairs.min(u32::MAX as usize);
         let steps = order(&margins.iter().map(|m| (m.dims, m.len())).collect_vec(), Dims::NONE, shape);
-        let mut network = Self { terms: margins.len(), nodes: vec![], pairs: 0 };
+        let mut network = Self { terms: margins.len(), nodes: vec![], pairs: 0, memory: control.hold(0)? };
         let mut tables = margins.iter().cloned().map(Some).collect_vec();
         for (done, step) in steps.iter().enumerate() {
             control.check()?;
@@ -83,6 +87,7 @@ impl Network {
                 return Ok(None);
             }
 
+            network.memory.grow(pairs * BYTES_PER_PAIR)?;
             let (mut left_rows, mut right_rows) = (Vec::with_capacity(pairs), Vec::with_capacity(pairs));
             for (&key, row) in matches.left.iter().zip(0..) {
                 right_rows.extend_from_slice(matches.right.get(key));

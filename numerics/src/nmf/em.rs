@@ -47,6 +47,9 @@ const FIRST_ROUND: usize = 24;
 const ITERATIONS_PER_START: f64 = 100.0;
 /// The most parameters that the starts of one heat hold between them.
 const HEAT_PARAMETERS: usize = 1 << 22;
+/// For each parameter: the memory of the kernel's tables and of regrouping, and that of a start in a heat.
+const BYTES_PER_PARAMETER: usize = 80;
+const BYTES_PER_START: usize = 16;
 /// The least part of a member that a component keeps while climbing, so that it can win the member back.
 const LEAST_PART: f64 = 1e-9;
 
@@ -108,6 +111,8 @@ impl<'a> Em<'a> {
         };
         let starts = self.options.restarts.unwrap_or(self.affordable_starts(components));
         let heat = (HEAT_PARAMETERS / (components * self.layout.margins.len())).max(1);
+        let parameters = components * self.layout.margins.len();
+        let _memory = self.control.hold(parameters * (BYTES_PER_PARAMETER + starts.min(heat) * BYTES_PER_START))?;
         let mut winners = Vec::new();
         for first in (0..starts).step_by(heat) {
             winners.push(self.race((first..starts.min(first + heat)).map(start).collect())?);

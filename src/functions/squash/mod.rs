@@ -6,7 +6,10 @@ mod roles;
 use std::collections::HashMap;
 
 use arrow::compute::cast;
-use datafusion::common::{DFSchema, Result, resources_err};
+use datafusion::common::{Column, Result, plan_err, resources_err};
+use datafusion::dataframe::DataFrame;
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use itertools::{Itertools, chain};
 use synopsis_numerics::glm::Family;
 use synopsis_numerics::squash::{Basis, Method, Need, Options, Regions, Transform};
@@ -16,10 +19,10 @@ use super::call::{Rows, one_batch};
 use super::glm_fit::is_number;
 use super::tables::Table;
 use super::{Arguments, Call, Function};
-use crate::numbers::value_type;
+use crate::numbers::{expect_numeric, value_type};
 use crate::session::{Caller, from_numerics};
 use crate::squash::{Source, Squash, WEIGHT, by_name};
-use refusals::Written;
+use refusals::{Written, list};
 pub(super) use roles::Roles;
 
 pub(super) const FUNCTION: Function = Function {
@@ -72,22 +75,61 @@ struct Request {
     written: Written,
 }
 
+/// The columns of a table to squash. Names are exact, and the defaults are those of `squash` in SQL.
+#[derive(Debug, Clone, Default)]
+pub struct SquashColumns {
+    /// The columns whose moments are matched.
+    pub continuous: Option<Vec<String>>,
+    /// The categorical columns.
+    pub strata: Option<Vec<String>>,
+    /// The number of rows that each row stands for.
+    pub weight: Option<String>,
+    /// What the likelihood method's regression predicts.
+    pub response: Option<String>,
+}
+
+/// `squash` without SQL. The work is done each time the result is executed.
+pub fn squash(table: DataFrame, columns: SquashColumns, options: Options) -> Result<DataFrame> {
+    let (state, plan) = table.into_parts();
+    let table =
+        Table { plan: TypeCoercion::new().analyze(plan, state.config_options())?, sql: "frame".to_string() };
+    let lists = [("columns", &columns.continuous), ("strata", &columns.strata)];
+    let lists = lists.into_iter().filter_map(|(option, names)| Some((option, list(names.as_ref()?))));
+    let written = Written(
+        chain!([("table", table.sql.clone()), ("order", options.order.to_string())], lists).collect(),
+    );
+    Ok(DataFrame::new(state, call(table, columns, options, written)?.into_scan(FUNCTION.name)?))
+}
+
 fn plan(arguments: &mut Arguments) -> Result<Call> {
     let written = Written(arguments.as_written());
     let table = arguments.required("table", Arguments::table)?;
-    let options = options(arguments)?;
-    let weight = arguments.weight(table.schema())?.map(|column| column.name);
-    let response = match options.method {
-        Method::Likelihood(_) => Some(response(arguments, table.schema())?),
-        _ => None,
+    let (options, schema) = (options(arguments)?, table.schema());
+    let columns = SquashColumns {
+        continuous: arguments.continuous(schema)?,
+        strata: arguments.columns("strata", schema)?.map(|list| list.into_iter().map(|c| c.name).collect()),
+        weight: arguments.weight(schema)?.map(|column| column.name),
+        response: match options.method {
+            Method::Likelihood(_) => {
+                Some(arguments.required("response", |a, name| a.column(name, schema))?.name)
+            }
+            _ => None,
+        },
     };
-    let roles = roles(arguments, &written, &table, &options, weight.as_ref(), response.as_ref())?;
+    call(table, columns, options, written).map_err(|error| arguments.error(error.message()))
+}
+
+fn call(table: Table, columns: SquashColumns, options: Options, written: Written) -> Result<Call> {
+    if options.order == 0 || options.points == Some(0) {
+        return plan_err!("order and points must be at least 1");
+    }
+    if matches!(options.method, Method::Likelihood(_)) != columns.response.is_some() {
+        return plan_err!("a response goes with the likelihood method, and only with that");
+    }
+    let roles = roles(&columns, &written, &table, &options)?;
     let schema = roles.schema(options.method.returns_real_rows());
-    Ok(Call::new(
-        schema,
-        Request { source: Source { plan: table.plan, weight }, roles, response, options, written },
-        run,
-    ))
+    let source = Source { plan: table.plan, weight: columns.weight };
+    Ok(Call::new(schema, Request { source, roles, response: columns.response, options, written }, run))
 }
 
 /// An option that the method has no use for stays unread, which makes it an error.
@@ -120,50 +162,40 @@ fn options(arguments: &mut Arguments) -> Result<Options> {
     Ok(options)
 }
 
-fn response(arguments: &mut Arguments, schema: &DFSchema) -> Result<String> {
-    let column = arguments.required("response", |arguments, name| arguments.column(name, schema))?;
-    if !is_number(schema.qualified_field_from_column(&column)?.1.data_type()) {
-        arguments.expect_numeric("response", std::slice::from_ref(&column), schema)?;
-    }
-    Ok(column.name)
-}
-
-fn roles(
-    arguments: &mut Arguments,
-    written: &Written,
-    table: &Table,
-    options: &Options,
-    weight: Option<&String>,
-    response: Option<&String>,
-) -> Result<Roles> {
+fn roles(columns: &SquashColumns, written: &Written, table: &Table, options: &Options) -> Result<Roles> {
     let schema = table.schema();
-    let mut continuous = arguments.continuous(schema)?;
-    let strata =
-        arguments.columns("strata", schema)?.map(|list| list.into_iter().map(|c| c.name).collect_vec());
+    let (mut continuous, strata) = (columns.continuous.clone(), &columns.strata);
+    let (weight, response) = (columns.weight.as_ref(), columns.response.as_ref());
+    let not_boolean =
+        |name: &&String| schema.fields().find(name).is_none_or(|(_, field)| !is_number(field.data_type()));
+    let numbers = chain!(continuous.iter().flatten(), weight, response.filter(not_boolean));
+    expect_numeric("columns, weight and response", &numbers.map(Column::from_name).collect_vec(), schema)?;
     let is_numeric = |name: &String| {
         schema.fields().find(name).is_some_and(|(_, f)| value_type(f.data_type()).is_numeric())
     };
     let unlisted = schema.fields().iter().map(|field| field.name()).filter(|&name| Some(name) != weight);
-    let mut names = match (&strata, &continuous) {
+    let mut names = match (strata, &continuous) {
         (_, Some(continuous)) => chain!(strata.iter().flatten(), continuous).cloned().collect_vec(),
         (Some(strata), None) => {
             chain!(strata, unlisted.filter(|n| is_numeric(n) && !strata.contains(n))).cloned().collect()
         }
         (None, None) => unlisted.cloned().collect(),
     };
-    for name in &names {
-        arguments.find_column("the result", name, schema)?;
+    if let Some(name) =
+        names.iter().find(|name| schema.qualified_fields_with_unqualified_name(name).len() > 1)
+    {
+        return plan_err!("several columns are called {name}. Rename all but one with AS");
     }
     if let Some(name) = names.iter().duplicates().next() {
-        return Err(arguments.error(format!("{name} is in both columns and strata. Choose one")));
+        return plan_err!("{name} is in both columns and strata. Choose one");
     }
     if names.is_empty() {
-        return Err(arguments.misuse("there are no columns to squash"));
+        return plan_err!("there are no columns to squash. List some in columns");
     }
     if chain!(&names, response).any(|name| name == WEIGHT) {
         let read = chain!(&names, response, weight).unique().cloned().collect_vec();
         let lists = [("columns", continuous.as_deref()), ("strata", strata.as_deref())];
-        return Err(arguments.error(written.weight_clash(&table.sql, &read, lists)));
+        return plan_err!("{}", written.weight_clash(&table.sql, &read, lists));
     }
     if let Some(response) = response.filter(|response| !names.contains(response)) {
         names.push(response.clone());
@@ -187,6 +219,7 @@ async fn run(request: Request, caller: Caller) -> Result<Rows> {
     let source = source.select(&caller, by_name(roles.names())).await?;
     let (continuous, strata) = roles.settle(&caller, &source).await?;
     let squash = Squash { source, continuous, strata, response, options };
+    written.check_text_strata(&caller, &squash).await?;
     written.check_order(&squash, settings.max_moments)?;
     let survey = written.check_strata(&caller, &squash, squash.survey(&caller).await?).await?;
 

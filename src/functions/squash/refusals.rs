@@ -1,16 +1,23 @@
 //! Calls that would be too much work, or of no use. Each refusal ends with a call that works.
 
+use arrow::array::AsArray;
+use arrow::datatypes::DataType;
 use datafusion::common::utils::quote_identifier;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, resources_err};
+use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident};
+use futures::TryStreamExt;
 use itertools::Itertools;
 use synopsis_numerics::squash::{Basis, Method, Need, Survey};
 
+use crate::numbers::value_type;
 use crate::session::Caller;
 use crate::squash::{Squash, WEIGHT};
 
 /// Below this many rows or strata, a table that hardly shrinks is no sign of a mistake.
 const LARGE_TABLE: usize = 1000;
 const MANY_STRATA: usize = 100;
+/// So few whole numbers, with nothing else among them, are text on purpose.
+const MOST_CODES: usize = 20;
 /// The most strata that a suggested call has.
 const SUGGESTED_STRATA: usize = 5000;
 
@@ -99,6 +106,32 @@ impl Written {
         exec_err!("squash: the highest {subject} is {highest}, not {order}. {remedy}")
     }
 
+    /// A CSV column with decimal commas or an `NA` is read as text, and would be a stratum by default.
+    pub async fn check_text_strata(&self, caller: &Caller, squash: &Squash) -> Result<()> {
+        let is_text =
+            |name: &&String| squash.source.data_type(name).is_ok_and(|text| value_type(&text).is_string());
+        let texts = squash.strata.iter().filter(is_text).collect_vec();
+        if texts.is_empty() || self.get("strata").is_some() || self.get("columns").is_some() {
+            return Ok(());
+        }
+        let columns = texts.iter().map(|&name| cast(ident(name), DataType::Utf8).alias(name));
+        let first_rows = LogicalPlanBuilder::from(squash.source.plan.clone()).limit(0, Some(LARGE_TABLE))?;
+        let batches: Vec<_> = caller.run(&first_rows.project(columns)?.build()?).await?.try_collect().await?;
+        for (column, name) in texts.iter().enumerate() {
+            let values = batches.iter().flat_map(|batch| batch.column(column).as_string::<i32>()).flatten();
+            if let Some(odd) = misread_numbers(&values.unique().collect_vec()) {
+                let name = quote_identifier(name);
+                return exec_err!(
+                    "squash: {name} holds numbers, but is text because of values such as {odd:?}. Convert it in a \
+                     subquery: TRY_CAST(replace({name}, ',', '.') AS DOUBLE) reads decimal commas, and makes NA a \
+                     NULL. If they are categories, say so: {}",
+                    self.with(&[("strata", Some(list(&squash.strata)))])
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Passes on a `survey` that is worth solving.
     pub async fn check_strata(
         &self,
@@ -166,6 +199,18 @@ impl Written {
     }
 }
 
-fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+/// If most of a text column's distinct values are numbers, the one that best shows why it is text.
+fn misread_numbers<'a>(values: &[&'a str]) -> Option<&'a str> {
+    let is_numeral = |value: &&&str| {
+        let digits = value.replace([',', '.', ' ', '\u{a0}', '\'', '%', '$', '€', '£'], "");
+        digits.contains(|c: char| c.is_ascii_digit()) && digits.parse::<f64>().is_ok()
+    };
+    let numerals = values.iter().filter(is_numeral).count();
+    let are_codes = values.len() <= MOST_CODES && values.iter().all(|value| value.parse::<u32>().is_ok());
+    let odd = values.iter().find(|value| value.parse::<f64>().is_err()).or(values.first());
+    odd.copied().filter(|_| numerals > 2 && 2 * numerals > values.len() && !are_codes)
+}
+
+pub(super) fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     format!("[{}]", names.into_iter().map(|name| quote_identifier(name)).join(", "))
 }

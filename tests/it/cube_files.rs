@@ -1,0 +1,96 @@
+//! Damaged cube files give errors, and nothing worse.
+
+use datafusion_synopsis::Cube;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::common::{run, session, try_run};
+
+const TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (value % 4), 'Utf8View') AS shop, \
+    nullif(value * value % 5, 4) AS product, arrow_cast('d' || (value / 7 % 3), 'Dictionary(Int8, Utf8)') AS day, \
+    CASE WHEN value % 9 > 0 THEN CAST(value % 13 AS DECIMAL(6, 2)) END AS price FROM range(500)";
+const FITS: [&str; 4] = [
+    "nmf_fit(…, M => 3)",
+    "loglinear_fit(…, formula => 'shop*product, product*day')",
+    "loglinear_fit(…, formula => 'shop*product, product*day, day*shop')",
+    "cube_fit(…)",
+];
+/// The magic bytes and the version.
+const PREFIX: usize = 12;
+
+async fn files() -> Vec<Vec<u8>> {
+    let ctx = session();
+    run(&ctx, TABLE).await;
+    let mut files = vec![];
+    for call in FITS {
+        let call =
+            call.replace('…', "t, [shop, product, day], measures => [price], name => 'c', replace => true");
+        run(&ctx, &format!("SELECT count(*) FROM {call}")).await;
+        files.push(Cube::named(&ctx, "c").await.unwrap().to_bytes().unwrap());
+    }
+    files
+}
+
+fn damage(bytes: &mut Vec<u8>, rng: &mut StdRng) {
+    let at = rng.random_range(0..bytes.len());
+    match rng.random_range(0..4) {
+        0 => bytes.truncate(at),
+        _ => bytes[at] ^= 1 << rng.random_range(0..8),
+    }
+}
+
+#[tokio::test]
+async fn every_truncation_and_flipped_bit_is_noticed() {
+    let (files, mut rng) = (files().await, StdRng::seed_from_u64(1));
+    for _ in 0..10_000 {
+        let mut bytes = files.choose(&mut rng).unwrap().clone();
+        damage(&mut bytes, &mut rng);
+        let error = Cube::from_bytes(&bytes).unwrap_err().to_string();
+        assert!(
+            ["damaged", "not a cube file", "format version"].iter().any(|cause| error.contains(cause)),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused_by_name() {
+    let mut bytes = files().await.remove(0);
+    bytes[8] = 2;
+    assert!(Cube::from_bytes(&bytes).unwrap_err().to_string().contains("has format version 2"));
+}
+
+/// `FUZZ_ROUNDS` makes this run longer.
+#[tokio::test]
+async fn damage_behind_the_checksum_gives_an_error_or_a_cube_that_can_be_queried() {
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
+    let (files, mut rng, ctx) = (files().await, StdRng::seed_from_u64(rounds), session());
+    let mut opened = 0;
+    for _ in 0..rounds {
+        let file = files.choose(&mut rng).unwrap();
+        let (header, model): (&[u8], _) = postcard::take_from_bytes(&file[PREFIX..file.len() - 4]).unwrap();
+        let (mut header, mut model) = (zstd::decode_all(header).unwrap(), model.to_vec());
+        let part = if rng.random_bool(0.6) { &mut header } else { &mut model };
+        for _ in 0..rng.random_range(1..4) {
+            part.push(0);
+            damage(part, &mut rng);
+            part.pop();
+        }
+        let mut bytes =
+            postcard::to_extend(&zstd::encode_all(&header[..], 1).unwrap(), file[..PREFIX].to_vec()).unwrap();
+        bytes.extend(model);
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+
+        if let Ok(cube) = Cube::from_bytes(&bytes) {
+            opened += 1;
+            cube.store(&ctx, "c", true).await.unwrap();
+            let queries = [
+                "SELECT * FROM cube_cells(c)",
+                "SELECT shop, avg(price), avg_error(price) FROM c WHERE product > 0 GROUP BY 1",
+            ];
+            let _ = try_run(&ctx, queries.choose(&mut rng).unwrap()).await;
+        }
+    }
+    assert!(opened > 0 && opened < rounds);
+}
