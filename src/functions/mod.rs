@@ -28,8 +28,6 @@ mod squash;
 mod squash_report;
 mod tables;
 
-use std::sync::Arc;
-
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,

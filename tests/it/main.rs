@@ -5,6 +5,8 @@ mod cli;
 #[cfg(all(feature = "cli", feature = "cluster"))]
 mod cluster;
 mod common;
+#[cfg(feature = "cli")]
+mod csv;
 mod cube_files;
 mod fitting;
 #[cfg(feature = "flight")]
@@ -18,6 +20,8 @@ mod max_error;
 mod plans;
 mod random_queries;
 mod refresh;
+#[cfg(all(feature = "cli", unix))]
+mod repl;
 mod slt;
 mod squash;
 mod store;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::catalog::DynamicFileCatalog;
 use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -12,8 +13,9 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use datafusion_synopsis::{Extension, Store};
+use datafusion_synopsis::{Extension, Store, estimating_cubes};
 
+use crate::csv::{CsvFactory, Files};
 use crate::output::note;
 
 pub async fn session(memory_limit: Option<usize>, store: Option<&Path>) -> Result<SessionContext> {
@@ -23,7 +25,15 @@ pub async fn session(memory_limit: Option<usize>, store: Option<&Path>) -> Resul
         runtime = runtime.with_memory_limit(bytes, 1.0);
     }
     let config = SessionConfig::new().with_information_schema(true);
-    let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
+    let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
+    let files = Arc::new(Files::default());
+    files.0.session_store().with_state(ctx.state_weak_ref());
+    ctx.register_catalog_list(Arc::new(DynamicFileCatalog::new(
+        Arc::clone(ctx.state().catalog_list()),
+        files,
+    )));
+    ctx.state_ref().write().table_factories_mut().insert("CSV".to_string(), Arc::new(CsvFactory));
+
     let mut extension = Extension::new();
     if let Some(folder) = store {
         let store = Store::in_folder(folder).await?;
@@ -32,6 +42,13 @@ pub async fn session(memory_limit: Option<usize>, store: Option<&Path>) -> Resul
     }
     extension.register(&ctx)?;
     Ok(ctx)
+}
+
+/// A statement that has started.
+pub struct Answer {
+    pub stream: SendableRecordBatchStream,
+    /// The cubes whose estimates it uses.
+    pub estimators: Vec<String>,
 }
 
 pub struct Engine {
@@ -44,6 +61,10 @@ pub struct Engine {
 impl Engine {
     pub fn new(ctx: SessionContext) -> Self {
         Self { state: ctx.state(), task: ctx.task_ctx(), ctx }
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
     }
 
     pub fn dialect(&self) -> Box<dyn Dialect> {
@@ -60,14 +81,21 @@ impl Engine {
         Ok(parser.build()?.parse_statements()?.pop_front())
     }
 
-    pub async fn execute(&mut self, statement: Statement) -> Result<SendableRecordBatchStream> {
+    pub async fn query(&mut self, sql: &str) -> Result<Answer> {
+        self.execute(self.state.sql_to_statement(sql, &Default::default())?).await
+    }
+
+    pub async fn execute(&mut self, statement: Statement) -> Result<Answer> {
         self.state.mark_start_execution();
-        let plan = self.state.statement_to_plan(statement).await?;
+        let mut plan = self.state.statement_to_plan(statement).await?;
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
-            let result = self.ctx.execute_logical_plan(plan).await?;
+            plan = self.ctx.execute_logical_plan(plan).await?.into_unoptimized_plan();
             *self = Self::new(self.ctx.clone());
-            return result.execute_stream().await;
         }
-        execute_stream(self.state.create_physical_plan(&plan).await?, Arc::clone(&self.task))
+        let plan = self.state.create_physical_plan(&plan).await?;
+        Ok(Answer {
+            estimators: estimating_cubes(plan.as_ref()),
+            stream: execute_stream(plan, Arc::clone(&self.task))?,
+        })
     }
 }

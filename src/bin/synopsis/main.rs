@@ -2,6 +2,7 @@
 
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
+mod csv;
 mod engine;
 mod output;
 mod repl;

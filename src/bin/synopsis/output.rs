@@ -13,10 +13,11 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_options;
 use arrow::{csv, json};
 use clap::ValueEnum;
-use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use indicatif::ProgressBar;
 
 use crate::Result;
+use crate::engine::Answer;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -34,16 +35,45 @@ pub struct Output {
     stdout: BufWriter<Stdout>,
     /// A table shows no more rows than this.
     pub max_rows: usize,
+    /// Steps aside while anything is printed.
+    pub progress: Option<ProgressBar>,
 }
 
 impl Output {
     pub fn new(format: Format, timing: bool) -> Self {
         let timing = timing || format == Format::Table;
-        Self { format, timing, stdout: BufWriter::with_capacity(1 << 16, io::stdout()), max_rows: usize::MAX }
+        Self {
+            format,
+            timing,
+            stdout: BufWriter::with_capacity(1 << 16, io::stdout()),
+            max_rows: usize::MAX,
+            progress: None,
+        }
     }
 
-    /// Runs the stream to its end.
-    pub async fn print(&mut self, mut stream: SendableRecordBatchStream, start: Instant) -> Result<()> {
+    pub fn text(&mut self, text: &str) -> Result<()> {
+        self.write(format!("{text}\n").as_bytes())?;
+        Ok(self.stdout.flush()?)
+    }
+
+    fn write(&mut self, text: &[u8]) -> io::Result<()> {
+        match &self.progress {
+            Some(bar) if !text.is_empty() => {
+                bar.suspend(|| self.stdout.write_all(text).and_then(|()| self.stdout.flush()))
+            }
+            _ => self.stdout.write_all(text),
+        }
+    }
+
+    fn note(&self, message: impl Display) {
+        match &self.progress {
+            Some(bar) => bar.suspend(|| note(message)),
+            None => note(message),
+        }
+    }
+
+    /// Runs the statement to its end.
+    pub async fn print(&mut self, Answer { mut stream, estimators }: Answer, start: Instant) -> Result<()> {
         let schema = stream.schema();
         let has_columns = !schema.fields().is_empty();
         let mut sink: Box<dyn Sink> = match self.format {
@@ -60,14 +90,17 @@ impl Output {
             if batch.num_rows() > 0 {
                 rows += batch.num_rows();
                 sink.write(batch, &mut text)?;
-                self.stdout.write_all(&text)?;
+                self.write(&text)?;
                 text.clear();
             }
         }
         sink.finish(&mut text)?;
-        self.stdout.write_all(&text)?;
+        self.write(&text)?;
         self.stdout.flush()?;
 
+        if self.format == Format::Table && !estimators.is_empty() {
+            self.note(format_args!("Estimated by the cube {}.", estimators.join(" and the cube ")));
+        }
         if self.timing {
             let count = match rows {
                 _ if !has_columns => "Done".to_string(),
@@ -77,7 +110,7 @@ impl Output {
                 }
                 _ => format!("{rows} rows"),
             };
-            note(format_args!("{count} in {:.3} ms", start.elapsed().as_secs_f64() * 1e3));
+            self.note(format_args!("{count} in {:.3} ms", start.elapsed().as_secs_f64() * 1e3));
         }
         Ok(())
     }

@@ -1,0 +1,126 @@
+//! CSV files as people save them. DataFusion takes every file to be separated by commas and to start
+//! with its header, so this looks at the first lines before it does.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory, UrlTableFactory};
+use datafusion::common::{DFSchema, Result, TableReference, plan_err};
+use datafusion::datasource::dynamic_file::DynamicListTableFactory;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::listing_table_factory::ListingTableFactory;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::CreateExternalTable;
+use futures::{TryStreamExt, future};
+use object_store::ObjectStoreExt;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const HEAD_BYTES: u64 = 64 << 10;
+const MOST_TITLE_LINES: usize = 20;
+/// Whoever gives one of these has said how the file is laid out.
+const LAYOUT_OPTIONS: [&str; 7] =
+    ["delimiter", "comment", "terminator", "quote", "escape", "compression", "truncated_rows"];
+
+/// `STORED AS CSV`.
+#[derive(Debug)]
+pub struct CsvFactory;
+
+#[async_trait]
+impl TableProviderFactory for CsvFactory {
+    async fn create(
+        &self,
+        session: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let mut command = command.clone();
+        let laid_out =
+            LAYOUT_OPTIONS.iter().any(|option| command.options.contains_key(&format!("format.{option}")));
+        if let Some(location) = command.locations.first().filter(|_| !laid_out && !command.unbounded)
+            && let Some(head) = head(location, session).await?
+        {
+            let has_header = command
+                .options
+                .get("format.has_header")
+                .is_none_or(|given| !given.eq_ignore_ascii_case("false"));
+            let separator = separator(&head, has_header, location)?;
+            command.options.insert("format.delimiter".to_string(), char::from(separator).to_string());
+        }
+        ListingTableFactory::new().create(session, &command).await
+    }
+}
+
+/// `FROM 'file'`.
+#[derive(Debug, Default)]
+pub struct Files(pub DynamicListTableFactory);
+
+#[async_trait]
+impl UrlTableFactory for Files {
+    async fn try_new(&self, location: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if [".csv", ".tsv"].iter().any(|extension| location.to_lowercase().ends_with(extension))
+            && let Some(session) = self.0.session_store().get_session().upgrade()
+            && let Some(state) = { session.read().as_any().downcast_ref::<SessionState>().cloned() }
+            && head(location, &state).await?.is_some()
+        {
+            let command = CreateExternalTable::builder(
+                TableReference::bare(location),
+                location,
+                "CSV",
+                DFSchema::empty().into(),
+            );
+            return CsvFactory.create(&state, &command.build()).await.map(Some);
+        }
+        self.0.try_new(location).await
+    }
+}
+
+/// The first whole lines of the location's first file.
+async fn head(location: &str, session: &dyn Session) -> Result<Option<Vec<u8>>> {
+    let url = ListingTableUrl::parse(location)?;
+    let store = session.runtime_env().object_store(&url)?;
+    let files =
+        url.list_all_files(session, store.as_ref(), if url.is_collection() { ".csv" } else { "" }).await?;
+    let Some(file) = files.try_filter(|file| future::ready(file.size > 0)).try_next().await? else {
+        return Ok(None);
+    };
+    let mut head = store.get_range(&file.location, 0..file.size.min(HEAD_BYTES)).await?.to_vec();
+    if file.size > HEAD_BYTES {
+        head.truncate(head.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(head.len()));
+    }
+    Ok(Some(head))
+}
+
+/// The first separator that splits all lines into the same several fields.
+fn separator(head: &[u8], has_header: bool, location: &str) -> Result<u8> {
+    let readings = SEPARATORS.map(|separator| {
+        let mut reader = csv::ReaderBuilder::new();
+        let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(head);
+        (separator, reader.into_byte_records().flatten().collect::<Vec<_>>())
+    });
+    let is_table = |rows: &[csv::ByteRecord]| {
+        rows.first().is_some_and(|first| first.len() > 1 && rows.iter().all(|row| row.len() == first.len()))
+    };
+    // A spreadsheet pads a title with separators. Of a real header, only an index column has no name.
+    let is_title = |row: &csv::ByteRecord| has_header && row.iter().skip(1).all(<[u8]>::is_empty);
+
+    if let Some((separator, _)) = readings.iter().find(|(_, rows)| is_table(rows) && !is_title(&rows[0])) {
+        return Ok(*separator);
+    }
+    for (separator, rows) in &readings {
+        let is_header =
+            |&row: &usize| rows.len() > row + 1 && is_table(&rows[row..]) && !is_title(&rows[row]);
+        let narrower_above =
+            |&row: &usize| rows[..row].iter().all(|above| above.len() < rows[row].len() || is_title(above));
+        if let Some(header) = (1..MOST_TITLE_LINES).find(is_header).filter(narrower_above) {
+            let first = String::from_utf8_lossy(&rows[header][0]);
+            return plan_err!(
+                "{location} seems to have a title above its header, which starts with {first:?}. Remove the lines \
+                 above the header, or start each with # and use CREATE EXTERNAL TABLE with OPTIONS ('comment' '#', \
+                 'delimiter' '{}'). If it has no title, give OPTIONS ('delimiter' ',')",
+                char::from(*separator)
+            );
+        }
+    }
+    // One column, or a ragged row that DataFusion will point out. The header has the best say.
+    let widest = readings.iter().rev().max_by_key(|(_, rows)| rows.first().map_or(0, csv::ByteRecord::len));
+    Ok(widest.map_or(b',', |(separator, _)| *separator))
+}

@@ -1,0 +1,258 @@
+//! Pictures of a cube: its components' profiles side by side, and the deviance against the compression of
+//! each model that its search tried. They are Figures 1 and 2 of the cube paper.
+
+use std::fmt::Write;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Float64Type;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::Result;
+use crate::engine::Engine;
+
+/// What is drawn of a large model: its heaviest components, and the members that stand out most in those.
+const COMPONENTS: usize = 6;
+const DIMENSIONS: usize = 12;
+const MEMBERS: usize = 12;
+const LABEL_WIDTH: usize = 22;
+const BAR_WIDTH: usize = 9;
+
+/// The lines of the picture, from the top.
+struct Profiles {
+    weights: Vec<f64>,
+    lines: Vec<Line>,
+    /// What was left out, if anything.
+    footnote: String,
+}
+
+enum Line {
+    Dimension(String),
+    /// Its probability in each component, and the largest that is drawn for its dimension.
+    Member(String, Vec<f64>, f64),
+}
+
+async fn fetch(engine: &mut Engine, sql: &str) -> Result<RecordBatch> {
+    let stream = engine.query(sql).await?.stream;
+    Ok(concat_batches(&stream.schema(), &stream.try_collect::<Vec<_>>().await?)?)
+}
+
+fn numbers(batch: &RecordBatch, column: usize) -> &[f64] {
+    batch.column(column).as_primitive::<Float64Type>().values()
+}
+
+impl Profiles {
+    async fn of(cube: &str, engine: &mut Engine) -> Result<Self> {
+        let all = fetch(
+            engine,
+            &format!("SELECT max(weight) FROM cube_profiles({cube}) GROUP BY component ORDER BY component"),
+        )
+        .await?;
+        let weights = numbers(&all, 0).iter().copied().take(COMPONENTS).collect_vec();
+        // With no filter to spread it over threads, the rows come component by component, in the members' order.
+        let sql = format!("SELECT dimension, member, probability FROM cube_profiles({cube})");
+        let each = fetch(engine, &format!("SELECT CAST(count(*) AS DOUBLE) FROM ({sql})")).await?;
+        let each = numbers(&each, 0)[0] as usize / all.num_rows();
+        let rows = fetch(engine, &format!("{sql} LIMIT {}", each * weights.len())).await?;
+        let (names, members) = (
+            rows.column(0).as_string::<i32>(),
+            rows.column(1).as_string::<i32>().iter().take(each).collect_vec(),
+        );
+        let profile = |row: usize| numbers(&rows, 2)[row..].iter().copied().step_by(each).collect_vec();
+        let peak = |row: &usize| profile(*row).into_iter().fold(0.0, f64::max);
+
+        let (dimensions, mut lines) = ((0..each).chunk_by(|&row| names.value(row)), vec![]);
+        let dimensions = dimensions.into_iter().map(|(name, rows)| (name, rows.collect_vec())).collect_vec();
+        for (name, rows) in dimensions.iter().take(DIMENSIONS) {
+            let shown = rows
+                .iter()
+                .copied()
+                .k_largest_by(MEMBERS, |a, b| peak(a).total_cmp(&peak(b)))
+                .sorted()
+                .collect_vec();
+            let part = if shown.len() < rows.len() {
+                format!(" ({} of {})", shown.len(), rows.len())
+            } else {
+                String::new()
+            };
+            lines.push(Line::Dimension(label(name) + &part));
+            let largest = shown.iter().map(peak).fold(f64::MIN_POSITIVE, f64::max);
+            lines.extend(
+                shown
+                    .iter()
+                    .map(|&row| Line::Member(label(members[row].unwrap_or("NULL")), profile(row), largest)),
+            );
+        }
+        let left_out =
+            [(weights.len(), all.num_rows(), "components"), (DIMENSIONS, dimensions.len(), "dimensions")];
+        let left_out = left_out.iter().filter(|(shown, all, _)| shown < all);
+        let footnote =
+            left_out.map(|(shown, all, what)| format!("The first {shown} of {all} {what}.")).join(" ");
+        Ok(Self { weights, lines, footnote })
+    }
+
+    fn heading(&self, component: usize) -> String {
+        format!("#{} {:.0}%", component + 1, 100.0 * self.weights[component])
+    }
+}
+
+/// A name cut to [`LABEL_WIDTH`] columns, with nothing in it that a terminal would obey.
+fn label(name: &str) -> String {
+    let printable = name.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c });
+    if name.width() <= LABEL_WIDTH {
+        return printable.collect();
+    }
+    let mut width = 0;
+    let fits = |c: &char| {
+        width += c.width().unwrap_or(1);
+        width < LABEL_WIDTH
+    };
+    printable.take_while(fits).chain(['…']).collect()
+}
+
+pub async fn in_terminal(cube: &str, engine: &mut Engine) -> Result<String> {
+    let profiles = Profiles::of(cube, engine).await?;
+    let member_width = |line: &Line| if let Line::Member(name, ..) = line { name.width() } else { 0 };
+    let width = profiles.lines.iter().map(member_width).max().unwrap_or(0) + 2;
+    let headings = (0..profiles.weights.len()).map(|m| format!("{:1$}", profiles.heading(m), BAR_WIDTH + 5));
+    let mut text = format!("{:width$} {}\n", "", headings.format(" "));
+    for line in &profiles.lines {
+        match line {
+            Line::Dimension(name) => writeln!(text, "{name}")?,
+            Line::Member(name, profile, largest) => {
+                let bar = |&probability: &f64| {
+                    let eighths = (probability / largest * (8 * BAR_WIDTH) as f64).round() as usize;
+                    let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+                    format!("{:3.0}% {bar:BAR_WIDTH$}", 100.0 * probability)
+                };
+                writeln!(
+                    text,
+                    "  {name}{:1$} {2}",
+                    "",
+                    width - 2 - name.width(),
+                    profile.iter().map(bar).format(" ")
+                )?;
+            }
+        }
+    }
+    Ok((text + &profiles.footnote).lines().map(str::trim_end).join("\n"))
+}
+
+const LINE_HEIGHT: i32 = 17;
+const LABEL_PIXELS: i32 = 190;
+const COLUMN_PIXELS: i32 = 120;
+const SEARCH_PIXELS: (i32, i32) = (440, 340);
+const COLOURS: [RGBColor; COMPONENTS] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+];
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+
+/// A cube that has no profiles gets the search alone.
+pub async fn to_file(cube: &str, path: &str, engine: &mut Engine) -> Result<()> {
+    if !path.to_lowercase().ends_with(".svg") {
+        return Err(format!("{path} would hold SVG. End its name in .svg").into());
+    }
+    let sql = format!(
+        "SELECT 100 * df / (df + 1 + parameters), g2, model, chosen FROM cube_search({cube}) ORDER BY parameters, g2"
+    );
+    let search = fetch(engine, &sql).await?;
+    let profiles = Profiles::of(cube, engine).await.ok();
+    let (width, height) = profiles.as_ref().map_or((0, 0), |profiles| {
+        (
+            LABEL_PIXELS + COLUMN_PIXELS * profiles.weights.len() as i32,
+            LINE_HEIGHT * (profiles.lines.len() as i32 + 4),
+        )
+    });
+
+    let mut svg = String::new();
+    {
+        let size = ((width + SEARCH_PIXELS.0) as u32, height.max(SEARCH_PIXELS.1) as u32);
+        let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+        page.fill(&WHITE)?;
+        let (left, right) = page.split_horizontally(width);
+        profiles.iter().try_for_each(|profiles| draw_profiles(profiles, &left))?;
+        draw_search(&search, &right.split_vertically(SEARCH_PIXELS.1).0)?;
+        page.present()?;
+    }
+    std::fs::write(path, svg).map_err(|error| format!("cannot write {path}: {error}").into())
+}
+
+fn font(style: FontStyle, side: HPos) -> TextStyle<'static> {
+    TextStyle::from(("sans-serif", 15, style).into_font()).pos(Pos::new(side, VPos::Center))
+}
+
+fn draw_profiles(profiles: &Profiles, area: &Area) -> Result<()> {
+    let left = |component: usize| LABEL_PIXELS + COLUMN_PIXELS * component as i32;
+    let (plain, bold) = (font(FontStyle::Normal, HPos::Left), font(FontStyle::Bold, HPos::Left));
+    for component in 0..profiles.weights.len() {
+        area.draw_text(&profiles.heading(component), &bold, (left(component), LINE_HEIGHT))?;
+    }
+    let mut y = LINE_HEIGHT;
+    for line in &profiles.lines {
+        y += LINE_HEIGHT;
+        match line {
+            Line::Dimension(name) => area.draw_text(name, &bold, (10, y))?,
+            Line::Member(name, profile, largest) => {
+                area.draw_text(name, &font(FontStyle::Normal, HPos::Right), (LABEL_PIXELS - 8, y))?;
+                for (component, probability) in profile.iter().enumerate() {
+                    let (x, length) = (
+                        left(component),
+                        (probability / largest * f64::from(COLUMN_PIXELS - 45)).round() as i32,
+                    );
+                    area.draw(&Rectangle::new(
+                        [(x, y - 6), (x + length, y + 6)],
+                        COLOURS[component].filled(),
+                    ))?;
+                    area.draw_text(&format!("{:.0}%", 100.0 * probability), &plain, (x + length + 4, y))?;
+                }
+            }
+        }
+    }
+    Ok(area.draw_text(&profiles.footnote, &plain, (10, y + LINE_HEIGHT + 6))?)
+}
+
+/// The line joins the models that no smaller one beats.
+fn draw_search(search: &RecordBatch, area: &Area) -> Result<()> {
+    let points = numbers(search, 0).iter().zip(numbers(search, 1)).map(|(&x, &y)| (x, y)).collect_vec();
+    let range = |values: &[f64]| {
+        let (low, high) =
+            values.iter().copied().filter(|x| x.is_finite()).minmax().into_option().unwrap_or_default();
+        let margin = if high > low { (high - low) / 10.0 } else { 1.0 };
+        low - margin..high + margin
+    };
+    let mut chart = ChartBuilder::on(area);
+    chart.margin(15).x_label_area_size(40).y_label_area_size(75);
+    let mut chart = chart.build_cartesian_2d(range(numbers(search, 0)), range(numbers(search, 1)))?;
+    let mut mesh = chart.configure_mesh();
+    mesh.x_desc("compression, %").y_desc("deviance G²").label_style(("sans-serif", 15));
+    mesh.x_labels(5).y_labels(6).max_light_lines(0).draw()?;
+
+    let drawn = || points.iter().copied().filter(|(x, y)| x.is_finite() && y.is_finite());
+    let mut least = f64::INFINITY;
+    let frontier = drawn().filter(|&(_, g2)| {
+        least = least.min(g2);
+        g2 == least
+    });
+    chart.draw_series(LineSeries::new(frontier, COLOURS[0]))?;
+    chart.draw_series(drawn().map(|point| Circle::new(point, 3, COLOURS[0].filled())))?;
+    let chosen =
+        search.column(3).as_boolean().values().set_indices().filter(|&row| drawn().contains(&points[row]));
+    chart.draw_series(chosen.map(|row| {
+        let name = label(search.column(2).as_string::<i32>().value(row));
+        EmptyElement::at(points[row])
+            + Circle::new((0, 0), 5, COLOURS[1].filled())
+            + Text::new(name, (-8, -14), font(FontStyle::Bold, HPos::Right))
+    }))?;
+    Ok(())
+}
