@@ -69,12 +69,13 @@ impl Profiles {
         let (dimensions, mut lines) = ((0..each).chunk_by(|&row| names.value(row)), vec![]);
         let dimensions = dimensions.into_iter().map(|(name, rows)| (name, rows.collect_vec())).collect_vec();
         for (name, rows) in dimensions.iter().take(DIMENSIONS) {
-            let shown = rows
-                .iter()
-                .copied()
-                .k_largest_by(MEMBERS, |a, b| peak(a).total_cmp(&peak(b)))
-                .sorted()
-                .collect_vec();
+            // Each component nominates its likeliest members in turn.
+            let likeliest = |m: usize| {
+                rows.iter().copied().k_largest_by(MEMBERS, |&a, &b| profile(a)[m].total_cmp(&profile(b)[m]))
+            };
+            let nominees =
+                (0..weights.len()).flat_map(|m| likeliest(m).enumerate()).sorted_by_key(|&(rank, _)| rank);
+            let shown = nominees.map(|(_, row)| row).unique().take(MEMBERS).sorted().collect_vec();
             let part = if shown.len() < rows.len() {
                 format!(" ({} of {})", shown.len(), rows.len())
             } else {
