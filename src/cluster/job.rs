@@ -9,9 +9,11 @@ use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, JoinType, Result, exec_datafusion_err};
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::expressions::{self, Column};
@@ -23,6 +25,7 @@ use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
+use object_store::ObjectStoreExt;
 
 use super::codec::Codec;
 use super::{Address, MOST_MESSAGE_BYTES};
@@ -59,10 +62,12 @@ impl Job {
         let logical = state.optimizer().optimize(plan.clone(), &state, |_, _| {})?;
         let mut plan = planner.create_physical_plan(&logical, &state).await?;
 
-        let bytes = file_bytes(&plan)?;
+        let files = files(&plan)?;
+        let bytes: u64 = files.iter().map(|(_, file)| file.effective_size()).sum();
         if bytes == 0 || plan.exists(|node| Ok(needs_one_process(node.as_ref())))? {
             return Ok(None);
         }
+        check_access(&files, &state).await?;
         let wanted = MOST_PARTITIONS.min((bytes / BYTES_PER_PARTITION) as usize);
         if wanted > partitions {
             state.config_mut().options_mut().execution.target_partitions = wanted;
@@ -124,17 +129,28 @@ fn failure(error: DataFusionError) -> DataFusionError {
     }
 }
 
-fn file_bytes(plan: &Arc<dyn ExecutionPlan>) -> Result<u64> {
-    let mut bytes = 0;
+/// The files, or ranges of files, that the plan reads.
+fn files(plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<(ObjectStoreUrl, PartitionedFile)>> {
+    let mut files = vec![];
     plan.apply(|node| {
         let source = node.downcast_ref::<DataSourceExec>();
         if let Some(scan) = source.and_then(|source| source.data_source().downcast_ref::<FileScanConfig>()) {
-            let files = scan.file_groups.iter().flat_map(|group| group.iter());
-            bytes += files.map(|file| file.effective_size()).sum::<u64>();
+            let read = scan.file_groups.iter().flat_map(|group| group.iter());
+            files.extend(read.map(|file| (scan.object_store_url.clone(), file.clone())));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok(bytes)
+    Ok(files)
+}
+
+/// Fails unless the session itself may open the local files. Its object store may keep it to some folders,
+/// as a Flight server's does, while an executor would follow a symbolic link out of them.
+async fn check_access(files: &[(ObjectStoreUrl, PartitionedFile)], state: &SessionState) -> Result<()> {
+    let local = ObjectStoreUrl::local_filesystem();
+    for (url, file) in files.iter().filter(|(url, _)| *url == local) {
+        state.runtime_env().object_store(url)?.head(file.path()).await?;
+    }
+    Ok(())
 }
 
 /// Whether Ballista cannot divide the operator among tasks. These joins share what has matched so far.

@@ -73,9 +73,12 @@ pub fn scheduler(config: SchedulerConfig) -> SchedulerConfig {
     }
 }
 
-/// Adds the extension to an executor's configuration, keeping any codec that it has.
+/// Adds the extension to an executor's configuration, keeping any codec and functions that it has.
 pub fn executor(config: ExecutorProcessConfig) -> ExecutorProcessConfig {
+    // Ballista's own default lacks DataFusion's functions on arrays.
+    let functions = || Arc::new((&SessionStateBuilder::new_with_default_features().build()).into());
     ExecutorProcessConfig {
+        override_function_registry: Some(config.override_function_registry.unwrap_or_else(functions)),
         override_physical_codec: Some(Codec::over(config.override_physical_codec)),
         grpc_max_decoding_message_size: MOST_MESSAGE_BYTES,
         grpc_max_encoding_message_size: MOST_MESSAGE_BYTES,

@@ -10,6 +10,10 @@ use ballista_core::planner::BallistaQueryPlanner;
 use datafusion::catalog::{MemTable, Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::file_format::arrow::ArrowFormat;
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::file_format::json::JsonFormat;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -132,7 +136,20 @@ fn suits_cluster(plan: &LogicalPlan) -> Result<bool> {
     let works = |node: &LogicalPlan| {
         Ok(!matches!(node, TableScan(_) | Projection(_) | SubqueryAlias(_) | Limit(_) | Union(_)))
     };
-    Ok(!reads(plan, lives_in_client)? && plan.exists(works)? && !has_expr(plan, may_have_several_rows)?)
+    Ok(!reads(plan, |table| lives_in_client(table) || loses_options(table))?
+        && plan.exists(works)?
+        && !has_expr(plan, may_have_several_rows)?)
+}
+
+/// DataFusion leaves some of a file format's options out of a serialized plan, and executors would misread the files.
+fn loses_options(table: &dyn TableProvider) -> bool {
+    let Some(table) = table.downcast_ref::<ListingTable>() else { return false };
+    let format = table.options().format.as_ref();
+    format.compression_type().is_some_and(|compression| compression.is_compressed())
+        || format.downcast_ref::<CsvFormat>().is_some_and(|csv| csv.options().terminator.is_some())
+        || format.downcast_ref::<JsonFormat>().is_some_and(|json| !json.options().newline_delimited)
+        // Whether a file is in the stream format.
+        || format.is::<ArrowFormat>()
 }
 
 /// Ballista needs scalar subqueries as joins, which would not fail on a second row.

@@ -205,6 +205,7 @@ async fn ordinary_sql_is_exact_wherever_it_runs() {
                 "SELECT a.day, b.day FROM {days} a FULL JOIN {days} b ON a.day = b.day + 1 ORDER BY 1, 2"
             ),
         ),
+        (1, "SELECT x, count(*) FROM (SELECT unnest([day, copies]) AS x FROM sales) GROUP BY x ORDER BY x"),
         // Only the aggregates of these go to the cluster.
         (1, &format!("SELECT part, n FROM {days} JOIN weeks USING (day) ORDER BY part")),
         (2, &format!("SELECT count(*) FROM {days} a FULL JOIN {days} b ON a.day > b.day")),
@@ -229,6 +230,36 @@ async fn ordinary_sql_is_exact_wherever_it_runs() {
     let command = synopsis(&["--cluster", &cluster.url, "--format", "csv", "-c", &script]).spawn().unwrap();
     assert_eq!(finish(command), (true, format!("n\n{}\n", FILES * ROWS_PER_FILE), String::new()));
     assert_eq!(cluster.jobs(), before + 1);
+}
+
+#[tokio::test]
+async fn text_files_are_read_with_all_their_options() {
+    let cluster = Cluster::start(1).await;
+    let (local, client) = (cluster.local().await, cluster.client().await);
+    let path = |name: &str| cluster.folder.path().join(name).display().to_string();
+    let copy = format!(
+        "COPY (VALUES (1, 2)) TO '{}' STORED AS CSV OPTIONS ('compression' 'gzip')",
+        path("a.csv.gz")
+    );
+    run(&local, &copy).await;
+    fs::write(path("b.csv"), "x;y\n# 5;6\n1;2\n").unwrap();
+    fs::write(path("c.csv"), "x,y|1,2|").unwrap();
+    fs::write(path("d.json"), r#"{"x": 1, "y": 2}"#).unwrap();
+    fs::write(path("e.json"), r#"[{"x": 1, "y": 2}]"#).unwrap();
+    for (jobs, file, format, options) in [
+        (0, "a.csv.gz", "CSV", "'compression' 'gzip'"),
+        (1, "b.csv", "CSV", "'delimiter' ';', 'comment' '#'"),
+        (0, "c.csv", "CSV", "'terminator' '|'"),
+        (1, "d.json", "JSON", "'newline_delimited' 'true'"),
+        (0, "e.json", "JSON", "'newline_delimited' 'false'"),
+    ] {
+        let table =
+            format!("t (x INT, y INT) STORED AS {format} LOCATION '{}' OPTIONS ({options})", path(file));
+        run(&client, &format!("CREATE OR REPLACE EXTERNAL TABLE {table}")).await;
+        let before = cluster.jobs();
+        assert_eq!(numbers(&client, "SELECT sum(x + y) FROM t").await, [[3.0]], "{file}");
+        assert_eq!(cluster.jobs() - before, jobs, "{file}");
+    }
 }
 
 #[tokio::test]
@@ -286,4 +317,26 @@ async fn a_scheduler_that_cannot_work_is_an_error() {
     assert!(!succeeded && error.contains("cannot reach the scheduler"), "{error}");
     let error = connect(&session(), "http://127.0.0.1").await.unwrap_err().to_string();
     assert!(error.contains("df://HOST:PORT"), "{error}");
+}
+
+#[cfg(all(unix, feature = "flight"))]
+#[tokio::test(flavor = "multi_thread")]
+async fn executors_read_only_what_a_flight_server_allows() {
+    let cluster = Cluster::start(1).await;
+    let (open, closed) = (cluster.folder.path().join("open"), cluster.folder.path().join("closed.csv"));
+    fs::create_dir(&open).unwrap();
+    fs::write(open.join("own.csv"), "x\n1\n").unwrap();
+    fs::write(&closed, "x\n2\n").unwrap();
+    let server = datafusion_synopsis::flight::Server::new().with_folder(&open);
+    let server = crate::flight_client::Running::start(server, cluster.client().await);
+    let mut client = server.client().await;
+
+    // With its columns given, declaring a table opens no file.
+    let declare =
+        |name| format!("CREATE EXTERNAL TABLE {name} (x INT) STORED AS CSV LOCATION '{}/'", open.display());
+    client.run(&declare("t")).await;
+    assert_eq!((client.run("SELECT sum(x) FROM t").await.as_str(), cluster.jobs()), ("1", 1));
+    std::os::unix::fs::symlink(&closed, open.join("link.csv")).unwrap();
+    client.run(&declare("u")).await;
+    client.refused("SELECT sum(x) FROM u", "outside the folders").await;
 }
