@@ -12,6 +12,7 @@ SMALL_ANSWER = 100
 FITS = {
     "NMF, M = 64": "nmf_fit({}, M => 64)",
     "Decomposable log-linear": "loglinear_fit({}, formula => 'origin*destination*hour, month*weekday*hour')",
+    "cube_fit, 100 KiB": "cube_fit({}, max_bytes => 102400)",
 }
 # The least that DataFusion can do for a query of this form: its filter is folded away, and no operator runs.
 FLOOR = "SELECT k, count(*) AS n FROM tiny WHERE v IN (1, 2) AND false GROUP BY k"

@@ -139,7 +139,7 @@ impl<'a> Pool<'a> {
     fn sum(&mut self, mut sets: Vec<Dims>) -> Result<Vec<Dims>> {
         sets.sort_by(|a, b| a.cells(&self.cells.shape).total_cmp(&b.cells(&self.cells.shape)));
         let work = self.cells.len() * (WIDEST + 2 * self.cells.measures.len());
-        let affordable = (MOST_WORK / work).min(MOST_CANDIDATES).max(FEWEST_CANDIDATES);
+        let affordable = (MOST_WORK / work).clamp(FEWEST_CANDIDATES, MOST_CANDIDATES);
         let new = sets.iter().copied().filter(|dims| !self.candidates.contains_key(dims));
         let new = new.take(affordable.saturating_sub(self.candidates.len())).collect_vec();
         let candidate = |dims| self.control.check().map(|()| (dims, self.candidate(dims)));
