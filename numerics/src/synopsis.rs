@@ -5,6 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use crate::budget::Allowance;
 use crate::calibration::{Calibration, Intervals};
 use crate::joins::Joins;
 use crate::loglinear::LogLinear;
@@ -41,6 +42,8 @@ pub struct Synopsis {
     pub(crate) margins: Vec<Margin>,
     pub(crate) fit: Fitted<Model>,
     pub(crate) calibration: Calibration,
+    /// `None` unless the cube was fitted to a size.
+    pub(crate) allowance: Option<Allowance>,
     pub(crate) joins: Arc<Joins>,
 }
 
@@ -63,6 +66,7 @@ impl Synopsis {
             margins,
             fit,
             calibration: Calibration::default(),
+            allowance: None,
             joins: Arc::default(),
         }
     }

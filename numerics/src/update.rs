@@ -2,7 +2,8 @@
 //!
 //! 1. Exact margins add the new cells' margins to their own.
 //! 2. The model takes in the new cells as its family does, and learns their new members.
-//! 3. The error bars are calibrated again, with the earlier model and its bars in place of the earlier cells.
+//! 3. A cube that was fitted to a size drops the margins that it can no longer afford.
+//! 4. The error bars are calibrated again, with the earlier model and its bars in place of the earlier cells.
 
 use itertools::izip;
 use rayon::prelude::*;
@@ -22,43 +23,65 @@ impl Synopsis {
             return Ok(self.clone());
         }
         self.check_addition(added)?;
-        let margin = |Margin { dimensions, cells }: &Margin| {
-            control.check()?;
-            let cells = budget::tidied(&cells.plus(&added.margin(dimensions)), control);
-            if cells.len() > max_cells {
-                return Err(Error::TooLarge(format!(
-                    "an exact margin would have {} cells, and the limit is {max_cells}. Fit the cube again, \
-                     or raise synopsis.max_cells",
-                    cells.len()
-                )));
-            }
-            Ok(Margin { dimensions: dimensions.clone(), cells })
-        };
-        let margins: Vec<Margin> =
-            self.margins.par_iter().map(margin).collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
-        let facts = self.facts + added.total();
+        let mut margins = self.grown_margins(added, max_cells, control)?;
         let fit = match &self.fit.model {
-            Model::Margins => budget::margins_fit(&margins, &added.shape, facts, f64::NAN)?,
+            Model::Margins => None,
             Model::LogLinear(model) => {
-                loglinear::update(model, added, max_cells, control)?.map(Model::LogLinear)
+                Some(loglinear::update(model, added, max_cells, control)?.map(Model::LogLinear))
             }
             Model::Nmf(model) => {
-                // Only a fit to a number of bytes puts wide margins beside an NMF.
-                let shrink =
-                    self.has_wide_margins().then_some(|nmf: &Nmf| budget::shrunk(nmf, model, added, control));
-                nmf::update(model, added, max_cells, shrink, control)?.map(Model::Nmf)
+                let is_coarse = self.allowance.is_some() || self.has_wide_margins();
+                let shrink = is_coarse.then_some(|nmf: &Nmf| {
+                    budget::shrunk(nmf, model, added, self.allowance.as_ref(), control)
+                });
+                Some(nmf::update(model, added, max_cells, shrink, control)?.map(Model::Nmf))
             }
         };
-        let magnitudes =
-            izip!(&self.magnitudes, &added.measures).map(|(size, more)| size + more.magnitude()).collect();
-        let (shape, calibration, joins) = (added.shape.clone(), Default::default(), Default::default());
-        let mut updated = Self { shape, facts, magnitudes, margins, fit, calibration, joins };
+        let mut description = self.fit.description.clone();
+        if let Some(allowance) = &self.allowance {
+            let nmf = fit.as_ref().and_then(|fit| fit.model.nmf());
+            let dropped = allowance.trim(&mut margins, added, nmf, control)?;
+            if let Some(whole) = dropped.iter().find(|margin| margin.dimensions.len() == self.shape.len()) {
+                return allowance.fit(&whole.cells, control);
+            }
+            description = allowance.describe(&margins, nmf);
+        }
+        let facts = self.facts + added.total();
+        let fit = fit.map_or_else(|| budget::margins_fit(&margins, &added.shape, facts, f64::NAN), Ok)?;
+        let mut updated = Self {
+            shape: added.shape.clone(),
+            facts,
+            magnitudes: izip!(&self.magnitudes, &added.measures)
+                .map(|(size, more)| size + more.magnitude())
+                .collect(),
+            margins,
+            fit,
+            calibration: Default::default(),
+            allowance: self.allowance.clone(),
+            joins: Default::default(),
+        };
 
         let g2 = self.deviance(added, &updated);
         let fit = &mut updated.fit;
-        (fit.description, fit.score.g2) = (self.fit.description.clone(), g2);
+        (fit.description, fit.score.g2) = (description, g2);
         fit.search = vec![Candidate { model: fit.description.clone(), score: fit.score, chosen: true }];
         Ok(Self { calibration: self.calibration.updated(self, added, &updated, control)?, ..updated })
+    }
+
+    fn grown_margins(&self, added: &Cells, max_cells: usize, control: &Control) -> Result<Vec<Margin>> {
+        let margin = |Margin { dimensions, cells }: &Margin| {
+            control.check()?;
+            let cells = budget::tidied(&cells.plus(&added.margin(dimensions)), control);
+            Ok(Margin { dimensions: dimensions.clone(), cells })
+        };
+        let margins: Vec<Margin> = self.margins.par_iter().map(margin).collect::<Result<_>>()?;
+        match margins.iter().map(|margin| margin.cells.len()).find(|&cells| cells > max_cells) {
+            None => Ok(margins),
+            Some(cells) => Err(Error::TooLarge(format!(
+                "an exact margin would have {cells} cells, and the limit is {max_cells}. Fit the cube again, or \
+                 raise synopsis.max_cells"
+            ))),
+        }
     }
 
     /// G² takes every cell's total. Those are known if the cube is exact, or all added cells have a new member.

@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use margins::{Chosen, Pool};
 use mixture::Mixture;
-pub(crate) use update::{shrunk, tidied};
+pub(crate) use update::{Allowance, shrunk, tidied};
 use workload::{WIDEST, Workload};
 
 use crate::codec::Meter;
@@ -47,6 +47,8 @@ pub enum Goal {
     Default,
     /// The most bytes of the file.
     Bytes(usize),
+    /// This many bytes more than the smallest file.
+    Spare(usize),
     /// The largest mean error on the workload, of the counts and of each measure's average.
     Error(f64),
 }
@@ -84,12 +86,15 @@ pub fn fit(
     search.overhead = least.saturating_sub(search.required.meter.bytes()) + SLACK;
     let bytes = match options.goal {
         Goal::Default => least + DEFAULT_BYTES,
+        Goal::Spare(spare) => least.saturating_add(spare),
         Goal::Bytes(bytes) => bytes.saturating_sub(other_bytes),
         Goal::Error(error) => return search.reaching(error, smallest, least),
     };
+    let allowance =
+        search.allowance.clone().map(|all| Allowance { spare: bytes.saturating_sub(least), ..all });
     match search.within(bytes)? {
-        Some(synopsis) => Ok(synopsis),
-        None if least <= bytes => Ok(smallest),
+        Some(synopsis) => Ok(Synopsis { allowance, ..synopsis }),
+        None if least <= bytes => Ok(Synopsis { allowance, ..smallest }),
         None => Err(Error::Invalid(format!(
             "max_bytes is too small for the members and the {} margins, which are always stored. Give \
              max_bytes => {} or more, or use fewer or coarser dimensions",
@@ -151,6 +156,8 @@ struct Search<'a> {
     mixture: Option<Mixture>,
     /// The exact cube is known to take at least this.
     whole_bytes: usize,
+    /// At its longest, so that the models' sizes leave room for it.
+    allowance: Option<Allowance>,
 }
 
 /// A candidate before its error bars.
@@ -181,6 +188,11 @@ impl<'a> Search<'a> {
             overhead: 0,
             mixture: None,
             whole_bytes: cells.len() / CELLS_PER_BYTE,
+            allowance: (!matches!(options.goal, Goal::Error(_))).then(|| Allowance {
+                spare: usize::MAX,
+                exact: options.exact.clone(),
+                names: names.to_vec(),
+            }),
         })
     }
 
@@ -308,7 +320,7 @@ impl<'a> Search<'a> {
     /// The draft as a model without error bars, whose search lists `others` too.
     fn assemble(&self, draft: &Draft, others: &[Candidate]) -> Result<Synopsis> {
         let margins = draft.margins.iter().map(|margin| Margin::clone(margin)).collect_vec();
-        let formula = self.describe(&margins);
+        let formula = describe(&margins, self.names);
         let mut fit = match &draft.nmf {
             Some(nmf) => Fitted {
                 description: format!("{}; {formula}", nmf.description),
@@ -327,15 +339,15 @@ impl<'a> Search<'a> {
             .unique_by(|other| (other.model.clone(), other.score.g2.to_bits()))
             .collect();
         fit.search.push(chosen);
-        Ok(Synopsis::uncalibrated(self.cells, margins, fit))
+        Ok(Synopsis { allowance: self.allowance.clone(), ..Synopsis::uncalibrated(self.cells, margins, fit) })
     }
+}
 
-    fn describe(&self, margins: &[Margin]) -> String {
-        let terms = maximal(margins.iter().map(Margin::dims));
-        if terms.len() <= MOST_DESCRIBED {
-            return terms::describe(&terms, self.names);
-        }
-        let widths = terms.iter().map(|term| term.len()).dedup_with_count();
-        format!("margins: {}", widths.map(|(count, width)| format!("{count} {width}-way")).join(", "))
+fn describe(margins: &[Margin], names: &[String]) -> String {
+    let terms = maximal(margins.iter().map(Margin::dims));
+    if terms.len() <= MOST_DESCRIBED {
+        return terms::describe(&terms, names);
     }
+    let widths = terms.iter().map(|term| term.len()).dedup_with_count();
+    format!("margins: {}", widths.map(|(count, width)| format!("{count} {width}-way")).join(", "))
 }

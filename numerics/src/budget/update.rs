@@ -1,22 +1,107 @@
 //! Keeps a model that was fitted to a number of bytes small when cells are added.
+//!
+//! 1. One-way margins and those asked for stay exact, whatever they take. The rest may outgrow its bytes by a quarter.
+//! 2. An NMF is rounded to about its earlier size, and margins are kept in the order of their choice while they fit.
+//! 3. An exact cube that no longer fits still has all its cells, and is fitted anew.
+
+use serde::{Deserialize, Serialize};
 
 use super::margins::Pool;
 use super::mixture::{STEPS, finest_rounding, needed_entries, unit};
+use super::{Goal, Options, PAIRS_PART, describe};
 use crate::codec::Meter;
 use crate::loglinear::terms::Dims;
 use crate::nmf::Nmf;
-use crate::{Cells, Control, Result};
+use crate::{Cells, Control, Margin, Result, Synopsis};
+
+/// What a fit was allowed, which later updates keep to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Allowance {
+    /// The bytes beyond those of the smallest model.
+    pub(super) spare: usize,
+    pub(super) exact: Vec<Vec<usize>>,
+    pub(super) names: Vec<String>,
+}
+
+impl Allowance {
+    pub fn suits(&self, dimensions: usize) -> bool {
+        dimensions <= Dims::CAPACITY
+            && self.names.len() == dimensions
+            && self.exact.iter().flatten().all(|&d| d < dimensions)
+    }
+
+    /// Takes the margins that do not fit beside the `nmf` out of `margins`, and returns them.
+    pub fn trim(
+        &self,
+        margins: &mut Vec<Margin>,
+        added: &Cells,
+        nmf: Option<&Nmf>,
+        control: &Control,
+    ) -> Result<Vec<Margin>> {
+        let is_required = |margin: &Margin| {
+            margin.dimensions.len() == 1
+                || self.exact.iter().any(|exact| Dims::of(exact.iter().copied()) == margin.dims())
+        };
+        let (required, chosen): (Vec<_>, Vec<_>) = margins.drain(..).partition(is_required);
+        *margins = required;
+        let meter = Meter::new(&added.shape, added.measures.len());
+        let mut meter = margins.iter().try_fold(meter, |meter, margin| meter.with_margin(margin))?;
+        let bytes = meter.bytes().saturating_add(self.spare).saturating_add(self.spare / 4);
+        if let Some(nmf) = nmf {
+            meter = meter.with_nmf(nmf)?;
+        }
+        let mut dropped: Vec<Margin> = vec![];
+        for margin in chosen {
+            control.check()?;
+            // A margin takes more than any part of it.
+            let hopeless = dropped.iter().any(|part| margin.covers(&part.dimensions));
+            match (!hopeless)
+                .then(|| meter.with_margin(&margin))
+                .transpose()?
+                .filter(|with| with.bytes() <= bytes)
+            {
+                Some(with) => {
+                    meter = with;
+                    margins.push(margin);
+                }
+                None => dropped.push(margin),
+            }
+        }
+        Ok(dropped)
+    }
+
+    pub fn fit(&self, cells: &Cells, control: &Control) -> Result<Synopsis> {
+        let options =
+            Options { goal: Goal::Spare(self.spare), exact: self.exact.clone(), ..Options::default() };
+        super::fit(cells, &self.names, 0, &options, control)
+    }
+
+    pub fn describe(&self, margins: &[Margin], nmf: Option<&Nmf>) -> String {
+        let formula = describe(margins, &self.names);
+        nmf.map_or_else(|| formula.clone(), |nmf| format!("M = {}; {formula}", nmf.components()))
+    }
+}
 
 /// The same cells, with sums of decimals rid of the rounding errors that would cost bytes.
 pub(crate) fn tidied(cells: &Cells, control: &Control) -> Cells {
     Pool::new(cells, control).margin(Dims::of(0..cells.shape.len())).cells
 }
 
-/// Rounds the `updated` model to as many bytes for each member as the `earlier` one took, or as near as can be.
-pub(crate) fn shrunk(updated: &Nmf, earlier: &Nmf, added: &Cells, control: &Control) -> Result<Nmf> {
+/// Rounds the `updated` model to about as many bytes for each member as the `earlier` one took, but lets it
+/// grow no further than a fit's share of the `allowance`.
+pub(crate) fn shrunk(
+    updated: &Nmf,
+    earlier: &Nmf,
+    added: &Cells,
+    allowance: Option<&Allowance>,
+    control: &Control,
+) -> Result<Nmf> {
     let meter = Meter::new(&added.shape, added.measures.len());
     let members = |nmf: &Nmf| nmf.facts.profiles.iter().map(|profile| profile.nrows()).sum::<usize>();
-    let bytes = meter.with_nmf(earlier)?.bytes() * members(updated) / members(earlier);
+    let before = meter.with_nmf(earlier)?.bytes();
+    let share = allowance.map_or(usize::MAX, |allowance| allowance.spare - allowance.spare / PAIRS_PART);
+    // Roundings come in steps, so without a little more each update would end smaller than the last.
+    let bytes = ((before + before / 16) * members(updated) / members(earlier)).min(share.max(before));
     // The earlier cells are unknown, so any entry that the earlier model had may be needed.
     let mut needed = needed_entries(updated, added, control)?;
     for (needed, profile) in needed.iter_mut().zip(&earlier.facts.profiles) {

@@ -73,17 +73,19 @@ pub(super) fn probes(
     let columns = 1 + 2 * cells.measures.len();
     let lanes = columns * if earlier.is_some() { 3 } else { 2 };
     let size = BLOCK_CELLS.min(BLOCK_VALUES / lanes);
-    // An update has the earlier surfaces to start from.
-    let blocks = if earlier.is_some() { cells.shape.len() } else { CELLS_READ / cells.len().max(1) };
-    let blocks = blocks.min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
-    let blocks = blocks * if earlier.is_some() { 1 } else { effort(model) };
+    let within_limits = |blocks: usize| blocks.min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
+    let blocks = match earlier {
+        None => within_limits(CELLS_READ / cells.len().max(1)) * effort(model),
+        // An update has the earlier surfaces to start from.
+        Some(cube) => within_limits(cells.shape.len().saturating_sub(1) * effort(cube).div_ceil(2)),
+    };
     // Successive updates must not repeat one sample's accidents.
     let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts().round() as u64) << 8));
     let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
     let probe_block = |(index, dimensions): (usize, &Vec<usize>)| {
         control.check()?;
         let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
-        let block = Block::new(cells, earlier, dimensions, size, index % 8 == 7, rng)?;
+        let block = Block::new(cells, earlier, dimensions, size, index % 16 == 7, rng)?;
         if model.is_exact(&block.request) {
             return Ok(vec![]);
         }
@@ -150,7 +152,7 @@ impl Prober<'_> {
     fn probes(mut self, mut table: Table, control: &Control, rng: &mut impl Rng) -> Result<Vec<Probe>> {
         let block = self.block;
         // Where answers add up, one request to the model serves for all the block's margins.
-        let adds_up = !self.model.has_wide_margins();
+        let adds_up = !self.earlier.unwrap_or(self.model).has_wide_margins();
         if adds_up {
             self.estimate(&mut table, &block.request)?;
         }

@@ -21,6 +21,7 @@ use coder::{Coder, require};
 use tables::Tables;
 pub(crate) use values::UNITS_PER_ONE;
 
+use crate::budget::Allowance;
 use crate::calibration::Calibration;
 use crate::loglinear::terms::Dims;
 use crate::loglinear::{LogLinear, Parts};
@@ -35,6 +36,7 @@ struct Summary {
     magnitudes: Vec<f64>,
     fit: Fitted<()>,
     calibration: Calibration,
+    allowance: Option<Allowance>,
 }
 
 impl Synopsis {
@@ -52,7 +54,7 @@ impl Synopsis {
 
 /// Here and below, `given` is what to write, and `None` when reading.
 fn synopsis(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Synopsis> {
-    let Summary { shape, facts, magnitudes, fit, calibration } = summary(coder, given)?;
+    let Summary { shape, facts, magnitudes, fit, calibration, allowance } = summary(coder, given)?;
     let mut tables = Tables::new(&shape, magnitudes.len());
     let margins = list(coder, given.map(|synopsis| &synopsis.margins[..]), |coder, margin| {
         tables.margin(coder, margin)
@@ -83,6 +85,7 @@ fn synopsis(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Synopsis> {
         margins,
         fit: fit.map(|()| model),
         calibration,
+        allowance,
         joins: Default::default(),
     })
 }
@@ -95,11 +98,13 @@ fn summary(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Summary> {
         magnitudes: synopsis.magnitudes.clone(),
         fit: synopsis.fit.with(()),
         calibration: synopsis.calibration.clone(),
+        allowance: synopsis.allowance.clone(),
     });
     let bytes = summary.as_ref().map(postcard::to_stdvec).transpose().map_err(invalid)?;
     let summary: Summary = postcard::from_bytes(&coder.text(&bytes.unwrap_or_default())?).map_err(invalid)?;
     let sound = !summary.shape.is_empty()
         && summary.shape.iter().all(|&members| (1..u32::MAX as usize).contains(&members))
+        && summary.allowance.as_ref().is_none_or(|allowance| allowance.suits(summary.shape.len()))
         && summary.facts > 0.0
         && summary.facts.is_finite()
         && summary.magnitudes.iter().all(|&magnitude| magnitude >= 0.0);

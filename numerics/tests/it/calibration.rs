@@ -49,8 +49,9 @@ pub fn log_linear_cube(cells: &Cells, terms: &[&[usize]]) -> Synopsis {
     Synopsis::new(cells, fit.map(Model::LogLinear), &Control::default()).unwrap()
 }
 
-pub fn sized_cube(cells: &Cells, bytes: usize) -> Synopsis {
-    let options = budget::Options { goal: budget::Goal::Bytes(bytes), ..budget::Options::default() };
+pub fn sized_cube(cells: &Cells, bytes: usize, exact: &[&[usize]]) -> Synopsis {
+    let exact = exact.iter().map(|margin| margin.to_vec()).collect();
+    let options = budget::Options { goal: budget::Goal::Bytes(bytes), exact, ..budget::Options::default() };
     budget::fit(cells, &names(cells), 0, &options, &Control::default()).unwrap()
 }
 
@@ -75,7 +76,7 @@ fn intervals_hold_on_a_planted_cube() {
     for cube in [
         nmf_cube(&cells, 4),
         log_linear_cube(&cells, &[&[0, 1], &[1, 2], &[3, 4]]),
-        sized_cube(&cells, 20_000),
+        sized_cube(&cells, 20_000, &[]),
     ] {
         assert_honest(&cube, &usual, 0.93, 5.0);
         assert_honest(&cube, &ungrouped, 0.9, 8.0);

@@ -65,25 +65,33 @@ fn five_updates_keep_the_accuracy_of_a_refit_and_honest_intervals() {
 }
 
 #[test]
-fn a_cube_fitted_to_a_size_keeps_its_exact_margins_and_honest_intervals() {
-    let rows = chained_rows(&SHAPE, 40_000, 9);
-    let queries = workload(&rows.merged(), 200, 10);
-    for (bytes, parts) in [(5000, by_member(&rows)), (9000, at_random(&rows)), (200_000, by_member(&rows))] {
-        let (first, cube) = (sized_cube(&parts[0], bytes), grown(&parts, |cells| sized_cube(cells, bytes)));
-        let cube = Synopsis::from_bytes(&cube.to_bytes().unwrap()).unwrap();
-        assert_eq!(cube.kind(), first.kind());
-        for query in queries.iter().filter(|query| first.is_exact(&query.request)) {
+fn a_cube_fitted_to_a_size_stays_near_it_and_keeps_the_margins_asked_for() {
+    let rows = chained_rows(&SHAPE, 20_000, 9);
+    let (queries, asked) =
+        (workload(&rows.merged(), 200, 10), Request::margin(&SHAPE, &[1, 3]).with_measures([0]));
+    let cases = [(5000, by_member(&rows)), (9000, at_random(&rows)), (40_000, at_random(&rows))];
+    for (bytes, parts) in cases {
+        let file = grown(&parts, |cells| sized_cube(cells, bytes, &[&[1, 3]])).to_bytes().unwrap();
+        assert!(file.len() <= bytes * 4 / 3, "{bytes} bytes became {}", file.len());
+        let cube = Synopsis::from_bytes(&file).unwrap();
+        assert!(cube.is_exact(&asked));
+        for query in queries.iter().filter(|query| cube.is_exact(&query.request)) {
             assert_close(&cube.marginal(&query.request).unwrap(), &query.exact, 1e-9);
-        }
-        if cube.kind() == "exact" {
-            assert_eq!(cube.fit().score.g2, 0.0);
-            continue;
         }
         for aggregate in Aggregate::all(1) {
             let report = assess(&cube, &queries, aggregate);
             assert!(report.by_group.min(report.by_query) >= 0.93, "{bytes} {aggregate:?}: {report:?}");
         }
     }
+}
+
+#[test]
+fn an_exact_cube_stays_exact_while_it_fits() {
+    let rows = chained_rows(&SHAPE, 2000, 11);
+    let cube = grown(&at_random(&rows), |cells| sized_cube(cells, 100_000, &[]));
+    let request = Request::margin(&SHAPE, &[0, 1, 2, 3]).with_measures([0]);
+    assert_close(&cube.marginal(&request).unwrap(), &rows, 1e-12);
+    assert_eq!((cube.kind(), cube.fit().score.g2), ("exact", 0.0));
 }
 
 #[test]
