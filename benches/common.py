@@ -58,7 +58,7 @@ class Run:
 
 class Synopsis:
     def __init__(self, options: argparse.Namespace, features: str = "") -> None:
-        self.binary: Path = options.binary or build(features)
+        self.binary: Path = options.binary or build("--bin=synopsis", f"--features={features}")
 
     def run(
         self, statements: Sequence[str], output_format: str = "json", arguments: Sequence[str] = ()
@@ -86,19 +86,12 @@ class Synopsis:
         return self.median([parquet_table("flights", flights)], f"SELECT count(*), sum(n) FROM ({cells})", 9)
 
 
-def build(features: str) -> Path:
-    command = [
-        "cargo",
-        "build",
-        "--release",
-        f"--features={features}",
-        "--bin",
-        "synopsis",
-        "--message-format",
-        "json-render-diagnostics",
-    ]
+def build(target: str, *arguments: str) -> Path:
+    """Builds a target such as `--bin=synopsis`, and gives its executable."""
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", target, *arguments]
     messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return next(Path(m["executable"]) for m in map(json.loads, messages.splitlines()) if m.get("executable"))
+    built = (message for message in map(json.loads, messages.splitlines()) if message.get("executable"))
+    return next(Path(m["executable"]) for m in built if m["target"]["name"] == target.split("=")[1])
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -17,16 +17,18 @@ from common import FLIGHT_DIMENSIONS, Synopsis, data_file, flags, parquet_table,
 DIMENSIONS = f"[{', '.join(FLIGHT_DIMENSIONS)}]"
 SMALL_QUERY = "SELECT weekday, count(*) FROM c WHERE origin = 'SFO' AND hour >= {} GROUP BY weekday"
 LARGE_FIT = f"SELECT count(*) FROM nmf_fit((SELECT flights.* FROM range(10), flights), {DIMENSIONS}, 64)"
+SMALL_FIT = f"SELECT count(*) FROM nmf_fit(flights, {DIMENSIONS}, 64, name => 'c')"
 CLIENTS = 64
 
 
 @contextmanager
-def serve(binary: Path, flights: Path) -> Iterator[tuple[str, int]]:
-    """Gives the URI and the process id of a server that holds the cube c."""
-    fit = f"SELECT count(*) FROM nmf_fit(flights, {DIMENSIONS}, 64, name => 'c')"
+def serve(
+    binary: Path, statements: Sequence[str], arguments: Sequence[str] = ()
+) -> Iterator[tuple[str, int]]:
+    """Gives the URI and the process id of a server that has run the statements."""
     with tempfile.NamedTemporaryFile("w") as init:
-        print(parquet_table("flights", flights), fit, sep=";\n", file=init, flush=True)
-        command = [str(binary), "serve", "--listen", "127.0.0.1:0", "--init", init.name]
+        print(*statements, sep=";\n", file=init, flush=True)
+        command = [str(binary), "serve", "--listen", "127.0.0.1:0", "--init", init.name, *arguments]
         server = subprocess.Popen(
             command, env={}, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
@@ -94,7 +96,8 @@ def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--soak", action="store_true", help="keep the 64 clients going for 60 s, not 3 s")
     options = parser.parse_args()
-    server = serve(Synopsis(options).binary, data_file(options, "flights.parquet"))
+    flights = parquet_table("flights", data_file(options, "flights.parquet"))
+    server = serve(Synopsis(options).binary, [flights, SMALL_FIT])
     with server as (uri, pid), client(uri) as run, client(uri) as fitter, ThreadPoolExecutor() as pool:
         # In turns, so that both meet the same noise.
         pairs = [(run("SELECT 1"), run(SMALL_QUERY.format(n % 24))) for n in range(500)]

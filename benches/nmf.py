@@ -1,16 +1,19 @@
-"""Times nmf_fit on flights, beside DataFusion's exact GROUP BY and pyttb's cp_apr."""
+"""Times nmf_fit on flights, beside DataFusion's exact GROUP BY, StepMix and pyttb's cp_apr."""
 
 import statistics
+import tempfile
 from pathlib import Path
 from time import perf_counter
 
 import duckdb
 import numpy as np
 import pyttb
-from common import FLIGHT_DIMENSIONS, Synopsis, data_file, flags, parquet_table, print_table, quoted
+from common import FLIGHT_DIMENSIONS, Synopsis, data_file, flags, parquet_table, print_table, quoted, timed
+from stepmix.stepmix import StepMix
 
 DIMENSIONS = ", ".join(FLIGHT_DIMENSIONS)
 PEER_COMPONENTS, PEER_ITERATIONS = 16, 10
+STEPMIX_ROWS = 30_000
 LIKELIHOOD = "SELECT log_likelihood / facts AS per_fact FROM cubes()"
 
 
@@ -41,9 +44,26 @@ def fit_peer(flights: Path) -> tuple[float, float]:
     return seconds, float(counts @ np.log(expected.sum(axis=1) / total.sum()) / counts.sum())
 
 
+def race_stepmix(synopsis: Synopsis, flights: Path) -> None:
+    """StepMix holds every member of every row in memory, so both get a sample of the rows."""
+    sample = f"SELECT {DIMENSIONS} FROM {quoted(flights)} USING SAMPLE {STEPMIX_ROWS} (reservoir, 1)"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "sample.parquet")
+        duckdb.execute(f"COPY ({sample}) TO {quoted(path)}")
+        rows = duckdb.execute(f"FROM {quoted(path)}").fetchnumpy()
+        seconds, likelihood, _ = fit(synopsis, [parquet_table("t", path)], "t", f"M => {PEER_COMPONENTS}")
+    codes = np.column_stack([np.unique(rows[d], return_inverse=True)[1] for d in FLIGHT_DIMENSIONS])
+    model = StepMix(PEER_COMPONENTS, measurement="categorical", max_iter=100, random_state=0, progress_bar=0)
+    peer_seconds = timed(lambda: model.fit(codes))
+    print(
+        f"On {STEPMIX_ROWS:,} rows at M = {PEER_COMPONENTS}, StepMix reaches {model.score(codes):.3f} in "
+        f"{peer_seconds:.1f} s, and nmf_fit {likelihood:.3f} in {seconds:.2f} s."
+    )
+
+
 def main() -> None:
     parser = flags(__doc__)
-    parser.add_argument("--no-peer", action="store_true", help="skip pyttb, which takes minutes")
+    parser.add_argument("--no-peer", action="store_true", help="skip StepMix and pyttb, which take minutes")
     options = parser.parse_args()
     synopsis, flights = Synopsis(options), data_file(options, "flights.parquet")
     setup = [parquet_table("flights", flights)]
@@ -60,6 +80,7 @@ def main() -> None:
     if options.no_peer:
         return
 
+    race_stepmix(synopsis, flights)
     peer_seconds, target = fit_peer(flights)
     print(f"pyttb {pyttb.__version__} cp_apr, M = {PEER_COMPONENTS}: {target:.3f} in {peer_seconds:.1f} s.")
     setup.append(

@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def fetch(db: duckdb.DuckDBPyConnection, sql: str) -> None:
-    db.execute(sql).fetchnumpy()
+    db.sql(sql).to_arrow_table()
 
 
 if __name__ == "__main__":

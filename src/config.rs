@@ -92,7 +92,8 @@ impl Settings {
 /// A test of a setting's value, and how to say it.
 type Valid<T> = (fn(&T) -> bool, &'static str);
 
-const SHARE: Valid<f64> = (|share| (0.0..=1.0).contains(share), "a number from 0 to 1, such as 0.05 for 5%");
+const SHARE: Valid<f64> =
+    (|share| (0.0..=f64::MAX).contains(share), "a number, 0 or more, such as 0.05 for 5%");
 /// Rows are numbered in 32 bits.
 const COUNT: Valid<usize> = (|&n| (1..=4_000_000_000).contains(&n), "a whole number from 1 to 4000000000");
 

@@ -69,8 +69,8 @@ impl Fit {
         let (source, settings) = (self.source(before, caller).await?, caller.settings());
         caller
             .compute_on(cells, move |cells, control| {
-                let synopsis = Arc::new(self.method.fit(&columns, &source, &cells, settings, control)?);
-                Ok(Arc::new(Cube { columns, synopsis, source }))
+                let synopsis = self.method.fit(&columns, &source, &cells, settings, control)?;
+                Ok(Arc::new(Cube::new(columns, synopsis, source)))
             })
             .await
     }

@@ -44,7 +44,12 @@ impl Cube {
         let mut bytes = file_head(&self.columns, &self.source)?;
         bytes.extend(self.synopsis.to_bytes().map_err(from_numerics)?);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        self.file_size.get_or_init(|| bytes.len());
         Ok(bytes)
+    }
+
+    pub fn file_size(&self) -> Result<usize> {
+        self.file_size.get().map_or_else(|| Ok(self.to_bytes()?.len()), |&size| Ok(size))
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -73,7 +78,7 @@ impl Cube {
             return Err(damaged("its model does not fit its columns"));
         }
         check_columns(&columns).map_err(damaged)?;
-        Ok(Self { columns, synopsis: Arc::new(synopsis), source: header.source })
+        Ok(Self { file_size: bytes.len().into(), ..Self::new(columns, synopsis, header.source) })
     }
 }
 

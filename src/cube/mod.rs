@@ -6,7 +6,7 @@ mod file;
 mod source;
 mod table;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
@@ -27,6 +27,8 @@ pub(crate) struct Cube {
     pub columns: Columns,
     pub synopsis: Arc<Synopsis>,
     pub source: Source,
+    /// The size of its file, which takes a while to find out.
+    file_size: OnceLock<usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +45,10 @@ pub(crate) struct Dimension {
 }
 
 impl Cube {
+    pub fn new(columns: Columns, synopsis: impl Into<Arc<Synopsis>>, source: Source) -> Self {
+        Self { columns, synopsis: synopsis.into(), source, file_size: OnceLock::new() }
+    }
+
     pub fn loglinear(&self) -> Result<&LogLinear> {
         self.synopsis.fit().model.loglinear().ok_or_else(|| {
             let kind = self.synopsis.kind();

@@ -51,14 +51,10 @@ pub(super) async fn with_cells(
         .compute_on(cells, move |cells, control| {
             let (columns, cells) = cube.columns.extended(theirs, cells)?;
             if cells.is_empty() {
-                return Ok(Arc::new(Cube {
-                    columns: cube.columns.clone(),
-                    synopsis: Arc::clone(&cube.synopsis),
-                    source,
-                }));
+                return Ok(Arc::new(Cube::new(cube.columns.clone(), Arc::clone(&cube.synopsis), source)));
             }
             let synopsis = cube.synopsis.updated(&cells, max_cells, control).map_err(from_numerics)?;
-            Ok(Arc::new(Cube { columns, synopsis: Arc::new(synopsis), source }))
+            Ok(Arc::new(Cube::new(columns, synopsis, source)))
         })
         .await
 }

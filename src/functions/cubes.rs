@@ -87,7 +87,7 @@ pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, caller: &Calle
     let mut rows = vec![];
     for (name, cube) in cubes {
         let measured = Arc::clone(&cube);
-        let bytes = compute(move |_| Ok(measured.to_bytes()?.len())).await?;
+        let bytes = compute(move |_| measured.file_size()).await?;
         let fresh = cube.source.is_fresh(caller.state()).await;
         rows.push(Row { name, cube, bytes, fresh });
     }

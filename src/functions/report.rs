@@ -7,6 +7,7 @@ use arrow::datatypes::{Field, Schema};
 
 pub(super) enum Cell<Row> {
     Text(fn(&Row) -> Option<String>),
+    /// NaN, which stands for what cannot be known, becomes NULL.
     Number(fn(&Row) -> Option<f64>),
     Count(fn(&Row) -> Option<usize>),
     Flag(fn(&Row) -> Option<bool>),
@@ -26,7 +27,9 @@ impl<Row> Report<Row> {
             let rows = rows.iter();
             match cell {
                 Cell::Text(value) => Arc::new(rows.map(value).collect::<StringArray>()),
-                Cell::Number(value) => Arc::new(rows.map(value).collect::<Float64Array>()),
+                Cell::Number(value) => {
+                    Arc::new(rows.map(|row| value(row).filter(|x| !x.is_nan())).collect::<Float64Array>())
+                }
                 Cell::Count(value) => {
                     Arc::new(rows.map(|row| Some(value(row)? as i64)).collect::<Int64Array>())
                 }

@@ -32,7 +32,8 @@ mod scan;
 mod standing;
 mod substitute;
 
-use std::sync::Weak;
+use std::borrow::Cow;
+use std::sync::{Arc, Weak};
 
 use datafusion::catalog::CatalogProviderList;
 use datafusion::common::Result;
@@ -87,26 +88,25 @@ fn is_cube(scan: &TableScan) -> bool {
     CubeTable::scanned_by(scan).is_some()
 }
 
+/// `SELECT DISTINCT` is a grouping by all columns.
+fn as_aggregate(node: &LogicalPlan) -> Result<Option<Cow<'_, Aggregate>>> {
+    Ok(match node {
+        LogicalPlan::Aggregate(aggregate) => Some(Cow::Borrowed(aggregate)),
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
+            Some(Cow::Owned(Aggregate::try_new(Arc::clone(input), columns, vec![])?))
+        }
+        _ => None,
+    })
+}
+
 /// What replaces `node`, if it aggregates a cube: the answer, or a refusal.
 fn answer(node: &LogicalPlan, aliases: &AliasGenerator) -> Result<Option<LogicalPlan>> {
-    let (LogicalPlan::Aggregate(Aggregate { input, .. }) | LogicalPlan::Distinct(Distinct::All(input))) =
-        node
-    else {
+    let Some(aggregate) = as_aggregate(node)? else { return Ok(None) };
+    let Some(table) = query::find_scan(&aggregate.input, &is_cube).and_then(CubeTable::scanned_by) else {
         return Ok(None);
     };
-    let Some(table) = query::find_scan(input, &is_cube).and_then(CubeTable::scanned_by) else {
-        return Ok(None);
-    };
-    let distinct;
-    let aggregate = match node {
-        LogicalPlan::Aggregate(aggregate) => aggregate,
-        _ => {
-            let columns = input.schema().columns().into_iter().map(Expr::Column).collect();
-            distinct = Aggregate::try_new(input.clone(), columns, vec![])?;
-            &distinct
-        }
-    };
-    let answer = Query::new(aggregate, &is_cube, aliases)
+    let answer = Query::new(&aggregate, &is_cube, aliases)
         .and_then(|query| plan::answer(query, table.name(), table.cube_with_same_columns()?));
     answer.or_else(|reason| refusal::plan(table.name(), &reason, node.schema())).map(Some)
 }

@@ -31,6 +31,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect}
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
+use super::as_aggregate;
 use super::audit::{Audit, as_call};
 use super::errors::{is_estimate, reports_error};
 use super::needs::is_bound_later;
@@ -50,10 +51,7 @@ const CHEAP_CELLS: f64 = 65_536.0;
 /// Defers the outermost aggregates over tables that `cubes` stand for.
 pub(super) fn defer_all(plan: LogicalPlan, cubes: &[CubeTable]) -> Result<LogicalPlan> {
     let rewrite = |node: LogicalPlan| {
-        let deferred = match &node {
-            LogicalPlan::Aggregate(aggregate) => defer(aggregate, cubes)?,
-            _ => None,
-        };
+        let deferred = as_aggregate(&node)?.map(|aggregate| defer(&aggregate, cubes)).transpose()?.flatten();
         Ok(match deferred {
             Some(deferred) => Transformed::new(deferred, true, TreeNodeRecursion::Jump),
             // An error bar takes what lies below it to be exact.

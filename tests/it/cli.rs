@@ -61,6 +61,12 @@ fn a_script_runs_up_to_its_first_error() {
 }
 
 #[test]
+fn explain_never_deletes() {
+    let (success, _, stderr) = piped(&[], "CREATE TABLE t AS VALUES (1); EXPLAIN DELETE FROM t;");
+    assert!(!success && stderr.contains("would change the rows"), "{stderr}");
+}
+
+#[test]
 fn files_are_tables() {
     let folder = tempfile::tempdir().unwrap();
     let sql = "COPY (SELECT value % 3 AS k FROM range(9)) TO 'x.parquet'; COPY (SELECT * FROM 'x.parquet') TO 'x.csv'; \

@@ -87,6 +87,7 @@ async fn explain_says_why_a_cube_does_not_answer() {
         ("SELECT median(day) FROM sales", "median() needs the rows"),
         ("SELECT count(DISTINCT shop) FROM sales", "stay exact"),
         ("SELECT shop FROM sales GROUP BY shop", "stay exact"),
+        ("SELECT DISTINCT shop FROM sales", "stay exact"),
         ("SELECT count(*) FROM (SELECT shop, day, count(*) FROM sales GROUP BY 1, 2)", "stay exact"),
         (
             "SELECT count(*) FROM sales a JOIN sales b USING (shop, product, day, noise)",
@@ -102,7 +103,6 @@ async fn explain_says_why_a_cube_does_not_answer() {
         numbers(&ctx, "SELECT count(*), count_error(1) FROM sales WHERE price > 10").await,
         [[10500.0, 0.0]]
     );
-    assert!(!cube_answers(&ctx, "SELECT DISTINCT shop FROM sales").await);
 }
 
 #[tokio::test]
