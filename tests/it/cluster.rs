@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use ballista_core::extension::SessionStateExt;
+use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_synopsis::cluster::connect;
 use tempfile::TempDir;
@@ -230,6 +232,33 @@ async fn ordinary_sql_is_exact_wherever_it_runs() {
     let command = synopsis(&["--cluster", &cluster.url, "--format", "csv", "-c", &script]).spawn().unwrap();
     assert_eq!(finish(command), (true, format!("n\n{}\n", FILES * ROWS_PER_FILE), String::new()));
     assert_eq!(cluster.jobs(), before + 1);
+}
+
+#[tokio::test]
+async fn a_refresh_counts_each_file_once_in_a_ballista_session_too() {
+    let cluster = Cluster::start(1).await;
+    let host = SessionState::new_ballista_state(cluster.url.replace("df:", "http:")).unwrap();
+    let host = SessionContext::new_with_state(host);
+    connect(&host, &cluster.url).await.unwrap();
+    run(&host, &cluster.table()).await;
+    let clients = [host, cluster.client().await];
+    for client in &clients {
+        run(client, FIT).await;
+    }
+
+    cluster.add_file(FILES).await;
+    let totals = "SELECT count(*), sum(price), count_error(1) FROM";
+    let exact = numbers(&cluster.local().await, &format!("{totals} sales")).await;
+    for client in &clients {
+        let before = cluster.jobs();
+        let refreshed = numbers(client, "SELECT facts, fresh FROM cube_refresh(c)").await;
+        assert_eq!(refreshed, [[((FILES + 1) * ROWS_PER_FILE) as f64, 1.0]]);
+        assert_eq!(numbers(client, &format!("{totals} c")).await, exact);
+        assert_eq!(cluster.jobs(), before + 1);
+        assert_eq!(numbers(client, &format!("{totals} sales")).await, exact);
+    }
+    let ordinary = clients[0].sql("SELECT sum(price) FROM sales").await.unwrap();
+    assert_eq!(ordinary.create_physical_plan().await.unwrap().name(), "DistributedQueryExec");
 }
 
 #[tokio::test]

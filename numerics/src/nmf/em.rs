@@ -112,7 +112,8 @@ impl<'a> Em<'a> {
         let starts = self.options.restarts.unwrap_or(self.affordable_starts(components));
         let heat = (HEAT_PARAMETERS / (components * self.layout.margins.len())).max(1);
         let parameters = components * self.layout.margins.len();
-        let _memory = self.control.hold(parameters * (BYTES_PER_PARAMETER + starts.min(heat) * BYTES_PER_START))?;
+        let _memory =
+            self.control.hold(parameters * (BYTES_PER_PARAMETER + starts.min(heat) * BYTES_PER_START))?;
         let mut winners = Vec::new();
         for first in (0..starts).step_by(heat) {
             winners.push(self.race((first..starts.min(first + heat)).map(start).collect())?);
