@@ -169,7 +169,7 @@ def measure(case: Case, synopsis: Synopsis, library: Path, folder: Path) -> None
     setup = [
         parquet_table("t", table),
         parquet_table("lookups", lookup),
-        "CREATE TABLE lookup AS FROM lookups",
+        "CREATE TABLE lookup AS SELECT * FROM lookups",
     ]
     setup.append(f"CREATE EXTERNAL TABLE c STORED AS CUBE LOCATION {quoted(cube)}")
     queries = [query.format("c") for query in case.queries.values() for _ in range(REPEATS)]
