@@ -42,7 +42,12 @@ async fn planning_overhead(contexts: [SessionContext; 2]) -> Result<()> {
         query.create_physical_plan().await?;
         seconds[side].push(start.elapsed().as_secs_f64());
     }
-    let [without, with] = seconds.map(|mut seconds| *seconds.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
-    println!("Planning takes {:.3} ms without the extension, and {:+.1}% with it.", without * 1e3, 100.0 * (with / without - 1.0));
+    let [without, with] =
+        seconds.map(|mut seconds| *seconds.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+    println!(
+        "Planning takes {:.3} ms without the extension, and {:+.1}% with it.",
+        without * 1e3,
+        100.0 * (with / without - 1.0)
+    );
     Ok(())
 }

@@ -1,7 +1,9 @@
 """Times the accuracy workload on cubes of flights, beside DuckDB on flights repeated to 30 million rows."""
 
 import statistics
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import duckdb
 import workload
@@ -14,8 +16,6 @@ FITS = {
     "Decomposable log-linear": "loglinear_fit({}, formula => 'origin*destination*hour, month*weekday*hour')",
     "cube_fit, 100 KiB": "cube_fit({}, max_bytes => 102400)",
 }
-# The least that DataFusion can do for a query of this form: its filter is folded away, and no operator runs.
-FLOOR = "SELECT k, count(*) AS n FROM tiny WHERE v IN (1, 2) AND false GROUP BY k"
 
 
 def main() -> None:
@@ -30,11 +30,11 @@ def main() -> None:
     peer = statistics.mean(timed(partial(fetch, db, query.sql("flights"))) for query in queries)
     db.close()
 
-    tiny = "CREATE TABLE tiny (k VARCHAR, v INT) AS VALUES ('a', 1), ('b', 2), ('c', 3)"
-    floor = statistics.median(synopsis.run([tiny, *[FLOOR] * 200], "csv").seconds[1:])
-    print(
-        f"DuckDB {duckdb.__version__}: {peer * 1e3:.1f} ms a query. Planning floor: {floor * 1e3:.3f} ms.\n"
-    )
+    # The engine's floor for a query: to parse and plan it, find that it has no rows, and run no operator.
+    empty = [replace(query, filters=[*query.filters, "false"]).sql("t") for query in queries]
+    declare = f"CREATE TABLE t AS SELECT * FROM {quoted(flights)} LIMIT 1"
+    floors = synopsis.run([declare, *empty], "csv").seconds[1:]
+    print(f"DuckDB {duckdb.__version__}: {peer * 1e3:.1f} ms a query.\n")
 
     rows = []
     table = f"(SELECT flights.* FROM range({COPIES}), flights)"
@@ -43,8 +43,8 @@ def main() -> None:
         statements = [parquet_table("flights", flights), f"SELECT count(*) FROM {fit}"]
         statements += [query.sql("c") for query in queries]
         seconds = synopsis.run(statements, "csv").seconds[2:]
-        sizes = map(len, synopsis.run(statements).results()[1:])
-        small = statistics.median(s for s, size in zip(seconds, sizes, strict=True) if size <= SMALL_ANSWER)
+        is_small = [len(answer) <= SMALL_ANSWER for answer in synopsis.run(statements).results()[1:]]
+        small, floor = (statistics.median(compress(times, is_small)) for times in (seconds, floors))
         mean = statistics.mean(seconds)
         rows.append(
             [name, f"{mean * 1e3:.3f}", f"{peer / mean:.0f}", f"{small * 1e3:.3f}", f"{small / floor:.2f}"]

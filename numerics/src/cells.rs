@@ -1,5 +1,10 @@
+use rayon::prelude::*;
+
 use crate::keys::{Column, Keys};
 use crate::{Axis, Ranks, Request};
+
+/// Fewer rows are done before another thread would wake.
+const PARALLEL_ROWS: usize = 1 << 17;
 
 /// A measure's additive columns, a value for each cell.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -117,10 +122,15 @@ impl Cells {
         }
     }
 
-    fn map_columns(&self, codes: impl Fn(&[u32]) -> Vec<u32>, values: impl Fn(&[f64]) -> Vec<f64>) -> Self {
+    fn map_columns(
+        &self,
+        codes: impl Fn(&[u32]) -> Vec<u32> + Sync,
+        values: impl Fn(&[f64]) -> Vec<f64>,
+    ) -> Self {
+        let columns_per_task = if self.len() < PARALLEL_ROWS { usize::MAX } else { 1 };
         Self {
             shape: self.shape.clone(),
-            codes: self.codes.iter().map(|column| codes(column)).collect(),
+            codes: self.codes.par_iter().with_min_len(columns_per_task).map(|column| codes(column)).collect(),
             facts: values(&self.facts),
             measures: self.measures.iter().map(|measure| measure.map(&values)).collect(),
         }

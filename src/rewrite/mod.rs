@@ -22,6 +22,7 @@ mod additive;
 mod audit;
 mod errors;
 mod finish;
+mod hierarchy;
 mod needs;
 mod note;
 mod plan;

@@ -10,6 +10,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, TableReference};
 use datafusion::logical_expr::Expr;
 
+use super::hierarchy::Hierarchy;
 use super::refusal::refuse;
 use crate::cube::Columns;
 
@@ -36,6 +37,14 @@ impl Total {
 pub(super) struct Lens {
     pub masks: Vec<Expr>,
     pub keys: Vec<Expr>,
+    pub hierarchies: Vec<Hierarchy>,
+}
+
+impl Lens {
+    /// Whether the plan reads the dimension's members.
+    pub fn is_shown(&self) -> bool {
+        !self.keys.is_empty() || !self.hierarchies.is_empty()
+    }
 }
 
 pub(super) struct Needs<'a> {

@@ -16,6 +16,7 @@ use itertools::Itertools;
 use synopsis_numerics::{Estimator, Intervals, Request};
 
 use super::finish::{HALF_A_FACT, Statistic};
+use super::hierarchy::{Hierarchy, conditions};
 use super::needs::{Needs, Reach, Total};
 use super::query::{Query, Step};
 use super::recipe::{Method, Recipe};
@@ -69,19 +70,21 @@ pub(super) fn answer(mut query: Query, name: &str, cube: Arc<Cube>) -> Result<Lo
 
 /// Hands filters on one dimension to the scan, and gives the steps that are left.
 fn absorb_masks(query: &mut Query, needs: &mut Needs) -> Result<Vec<Step>> {
-    let mut left = vec![];
+    let (hierarchies, mut left) = (Hierarchy::all(query, needs)?, vec![]);
     for step in std::mem::take(&mut query.steps) {
-        match &step {
-            Step::Filter(predicate) => match needs.reach(predicate)? {
-                Reach::Dimension(dimension) => {
-                    needs.mask(dimension, predicate.clone());
-                    continue;
+        if let Step::Filter(predicate) = &step
+            && let Reach::Dimension(dimension) = needs.reach(predicate)?
+        {
+            needs.mask(dimension, predicate.clone());
+            continue;
+        }
+        let clause = if matches!(step, Step::Filter(_)) { "WHERE" } else { "a join" };
+        for condition in conditions(&step) {
+            match hierarchies.iter().find(|hierarchy| hierarchy.condition == condition) {
+                Some(hierarchy) => {
+                    needs.lenses.entry(hierarchy.dimension).or_default().hierarchies.push(hierarchy.clone())
                 }
-                _ => needs.tell_apart(predicate, "WHERE")?,
-            },
-            Step::Join(lookup) => {
-                let mut conditions = lookup.on.iter().map(|(key, _)| key).chain(&lookup.filter);
-                conditions.try_for_each(|condition| needs.tell_apart(condition, "a join"))?;
+                None => needs.tell_apart(&condition, clause)?,
             }
         }
         left.push(step);

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference, project_schema};
+use datafusion::common::{DFSchema, DFSchemaRef, DataFusionError, Result, TableReference, project_schema};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ScalarUDF, TableType};
@@ -73,7 +73,7 @@ impl CubeScan {
     ) -> Result<Self> {
         let (lenses, measures) =
             (needs.lenses.into_iter().collect_vec(), needs.measures.into_iter().collect_vec());
-        let shown = lenses.iter().filter(|(_, lens)| !lens.keys.is_empty());
+        let shown = lenses.iter().filter(|(_, lens)| lens.is_shown());
         let members = shown.map(|&(d, _)| Arc::clone(&cube.columns.dimensions[d].field));
         let totals =
             [Total::Facts].into_iter().chain(measures.iter().flat_map(|&m| [Total::Count(m), Total::Sum(m)]));
@@ -90,8 +90,16 @@ impl CubeScan {
         Self { rows, outputs, schema, ..self }
     }
 
+    /// Pooling costs about what joining the dimension's members once does, so other dimensions must multiply them.
+    fn is_worth_reading_lookups(&self, dimension: usize) -> bool {
+        let shape = self.cube.synopsis.shape();
+        let shown = self.lenses.iter().filter(|(_, lens)| lens.is_shown());
+        let rows: f64 = shown.map(|&(d, _)| shape[d] as f64).product();
+        rows > PLANNED_ROWS.max(shape[dimension] as f64)
+    }
+
     /// Sorts a dimension's members into classes. Also gives a member of each class.
-    fn axis(&self, dimension: usize, lens: &Lens, session: &dyn Session) -> Result<(Axis, ArrayRef)> {
+    async fn axis(&self, dimension: usize, lens: &Lens, session: &dyn Session) -> Result<(Axis, ArrayRef)> {
         let column = &self.cube.columns.dimensions[dimension];
         let schema = Schema::new(vec![Arc::clone(&column.field)]);
         let schema = Arc::new(DFSchema::try_from_qualified_schema(self.facts.clone(), &schema)?);
@@ -112,20 +120,25 @@ impl CubeScan {
         }
 
         let all_apart = || Ranks { of_row: (0..kept.len() as u32).collect(), distinct: kept.len() };
-        let by_keys = || -> Result<Ranks> {
+        let by_keys = async {
             let mut keys = vec![];
             for key in &lens.keys {
                 let (values, mut codes) = (evaluate(key, &members)?, vec![]);
                 Encoder::new(values.data_type())?.encode(&values, &mut codes)?;
                 keys.push(codes);
             }
-            Ok(Ranks::new(kept.len(), keys.iter().map(|codes| (codes.as_slice(), kept.len()))))
+            for hierarchy in &lens.hierarchies {
+                keys.push(hierarchy.classes(&evaluate(&hierarchy.key, &members)?, session).await?);
+            }
+            Result::Ok(Ranks::new(kept.len(), keys.iter().map(|codes| (codes.as_slice(), kept.len()))))
         };
-        let classes = match (lens.keys.iter().any(|key| matches!(key, Expr::Column(_))), self.rows) {
-            (true, _) => all_apart(),
+        let is_column = |key: &Expr| matches!(key, Expr::Column(_));
+        let classes = match self.rows {
+            _ if lens.keys.iter().any(is_column) => all_apart(),
+            _ if !lens.hierarchies.is_empty() && !self.is_worth_reading_lookups(dimension) => all_apart(),
             // A key may fail on members that another dimension's condition shields it from.
-            (false, Rows::Parts) => by_keys().unwrap_or_else(|_| all_apart()),
-            (false, _) => by_keys()?,
+            Rows::Parts => by_keys.await.unwrap_or_else(|_: DataFusionError| all_apart()),
+            _ => by_keys.await?,
         };
 
         let mut class_of = vec![Axis::EXCLUDED; column.members.len()];
@@ -174,9 +187,9 @@ impl TableProvider for CubeScan {
         let mut request = Request { axes: vec![], measures: self.measures.clone(), floor };
         let mut members = vec![];
         for (dimension, lens) in &self.lenses {
-            let (axis, examples) = self.axis(*dimension, lens, session)?;
+            let (axis, examples) = self.axis(*dimension, lens, session).await?;
             request.axes.push(axis);
-            members.push((!lens.keys.is_empty()).then_some(examples));
+            members.push(lens.is_shown().then_some(examples));
         }
         let wanted = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
         let reader = Arc::new(Reader {

@@ -1,11 +1,13 @@
-//! Damaged cube files give errors, and nothing worse.
+//! Cube files: old ones open, and damaged ones give errors and nothing worse.
+
+use std::path::Path;
 
 use datafusion_synopsis::Cube;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::common::{run, session, try_run};
+use crate::common::{run, session, texts, try_run};
 
 const TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (value % 4), 'Utf8View') AS shop, \
     nullif(value * value % 5, 4) AS product, arrow_cast('d' || (value / 7 % 3), 'Dictionary(Int8, Utf8)') AS day, \
@@ -16,6 +18,10 @@ const FITS: [&str; 4] = [
     "loglinear_fit(…, formula => 'shop*product, product*day, day*shop')",
     "cube_fit(…)",
 ];
+/// What `tests/fixtures/answers.txt` records of each file: its kind and deviance, an estimate, and its error bar.
+const PINNED: &str = "SELECT kind, round(g2, 3), n, total, round(bar, 3) FROM cubes(), \
+    (SELECT count(*) AS n, sum(price) AS total, sum_error(price) AS bar FROM c \
+    WHERE shop > 'shop 1' AND product = 1 AND day = 'd0')";
 /// The magic bytes and the version.
 const PREFIX: usize = 12;
 
@@ -93,4 +99,25 @@ async fn damage_behind_the_checksum_gives_an_error_or_a_cube_that_can_be_queried
         }
     }
     assert!(opened > 0 && opened < rounds);
+}
+
+/// Each was saved by the release that brought its format, from a fit of [`TABLE`]. None is ever saved again.
+#[tokio::test]
+async fn the_files_of_every_release_open_whole() {
+    let ctx = session();
+    run(&ctx, TABLE).await;
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    for line in std::fs::read_to_string(folder.join("answers.txt")).unwrap().lines() {
+        let (file, answer) = line.split_once(' ').unwrap();
+        let cube = Cube::from_bytes(&std::fs::read(folder.join(file)).unwrap()).unwrap();
+        cube.store(&ctx, "c", true).await.unwrap();
+        for dimension in ["shop", "product", "day"] {
+            let margin = format!(
+                "SELECT {dimension}, count(*), count(price), sum(price) FROM {{}} GROUP BY 1 ORDER BY 1"
+            );
+            let (ours, exact) = (margin.replace("{}", "c"), margin.replace("{}", "t"));
+            assert_eq!(texts(&run(&ctx, &ours).await), texts(&run(&ctx, &exact).await), "{file}");
+        }
+        assert_eq!(texts(&run(&ctx, PINNED).await).concat().join(" "), answer, "{file}");
+    }
 }

@@ -38,6 +38,44 @@ async fn members_that_a_query_does_not_tell_apart_are_pooled() {
 }
 
 #[tokio::test]
+async fn a_lookup_pools_the_members_that_it_does_not_tell_apart() {
+    let ctx = session();
+    for sql in [
+        "CREATE TABLE t AS SELECT nullif(value % 2000, 0) AS product, value * value % 97 AS day FROM range(6000)",
+        "SELECT count(*) FROM loglinear_fit(t, [product, day], 'product*day', name => 'c')",
+        // Some products have no row, some have two, and one row has no product.
+        "CREATE TABLE products AS SELECT nullif(value % 1500, 7) AS id, value % 3 AS category, \
+         value % 1500 % 2 AS size, value AS unused FROM range(1700)",
+        "CREATE TABLE categories AS SELECT value AS category, value % 2 AS aisle FROM range(3)",
+    ] {
+        run(&ctx, sql).await;
+    }
+    for (query, members) in [
+        ("SELECT category, day, count(*) FROM {} JOIN products ON product = id", "2000 of 2000 in 7,"),
+        ("SELECT category, day, sum(size) FROM {} LEFT JOIN products ON id = product", "2000 of 2000 in 13,"),
+        (
+            "SELECT size, day, count(*) FROM products, {} WHERE product = id AND product > 999",
+            "1000 of 2000 in 3,",
+        ),
+        (
+            "SELECT aisle, day, count(*) FROM {} JOIN products ON product = id JOIN categories USING (category)",
+            "in 7,",
+        ),
+        ("SELECT id, day, count(*) FROM {} JOIN products ON product = id", "in 1499,"),
+        (
+            "SELECT category, day, count(*) FROM {} JOIN products ON product = id AND product > category",
+            "in 2000,",
+        ),
+    ] {
+        let [on_cube, on_table] =
+            ["c", "t"].map(|table| query.replace("{}", table) + " GROUP BY 1, 2 ORDER BY 1, 2");
+        let plan = explain(&ctx, &on_cube).await;
+        assert!(plan.contains(members), "{query}: {}", plan.split("CubeScan").last().unwrap());
+        assert_eq!(texts(&run(&ctx, &on_cube).await), texts(&run(&ctx, &on_table).await), "{query}");
+    }
+}
+
+#[tokio::test]
 async fn queries_on_the_table_plan_as_without_the_extension() {
     let (ours, plain) =
         (fitted().await, SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2)));
