@@ -29,7 +29,7 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
 /// # use datafusion_synopsis::Extension;
 /// let ctx = SessionContext::new();
 /// Extension::new().with_read_only(true).register(&ctx)?;
-/// # datafusion::common::Result::Ok(())
+/// # Ok::<(), datafusion::error::DataFusionError>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Extension {

@@ -18,10 +18,14 @@ const FITS: [&str; 4] = [
     "loglinear_fit(…, formula => 'shop*product, product*day, day*shop')",
     "cube_fit(…)",
 ];
+const FIXTURES_TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (r % 9), 'Utf8View') AS shop, nullif(r % 9 * 3 + r \
+    / 9 % 40, 4) AS product, arrow_cast('d' || ((r % 3 + r / 360 % 6) % 7), 'Dictionary(Int8, Utf8)') \
+    AS day, CASE WHEN r % 11 > 0 THEN CAST(r % 13 AS DECIMAL(6, 2)) END AS price FROM (SELECT value * \
+    value * 7919 % 100003 AS r FROM range(30000))";
 /// What `tests/fixtures/answers.txt` records of each file: its kind and deviance, an estimate, and its error bar.
 const PINNED: &str = "SELECT kind, round(g2, 3), n, total, round(bar, 3) FROM cubes(), \
     (SELECT count(*) AS n, sum(price) AS total, sum_error(price) AS bar FROM c \
-    WHERE shop > 'shop 1' AND product = 1 AND day = 'd0')";
+    WHERE shop > 'shop 1' AND product = 21 AND day = 'd0')";
 /// The magic bytes and the version.
 const PREFIX: usize = 12;
 
@@ -101,11 +105,11 @@ async fn damage_behind_the_checksum_gives_an_error_or_a_cube_that_can_be_queried
     assert!(opened > 0 && opened < rounds);
 }
 
-/// Each was saved by the release that brought its format, from a fit of [`TABLE`]. None is ever saved again.
+/// Each was saved by the release that brought its format, from a fit of [`FIXTURES_TABLE`]. None is ever saved again.
 #[tokio::test]
 async fn the_files_of_every_release_open_whole() {
     let ctx = session();
-    run(&ctx, TABLE).await;
+    run(&ctx, FIXTURES_TABLE).await;
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
     for line in std::fs::read_to_string(folder.join("answers.txt")).unwrap().lines() {
         let (file, answer) = line.split_once(' ').unwrap();
