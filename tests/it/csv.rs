@@ -49,6 +49,8 @@ fn what_cannot_be_read_safely_is_named() {
     for (text, sql, message) in [
         (format!("Sales in May\n\n{CLEAN}"), FIT, "title above its header, which starts with \"shop\""),
         (format!("Sales;\n;\n{}", separated_by(";")), FIT, "OPTIONS ('comment' '#', 'delimiter' ';')"),
+        (format!("{CLEAN},\n,\n"), FIT, "has empty rows"),
+        (format!("{CLEAN}{},\n", "east,1\n".repeat(20_000)), FIT, "has empty rows"),
         (CLEAN.replace("shop", "Shop"), FIT, "Did you mean \"Shop\"?"),
         (decimal_commas.clone(), FIT, "if it has decimal commas"),
         (

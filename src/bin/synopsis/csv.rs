@@ -36,13 +36,21 @@ impl TableProviderFactory for CsvFactory {
         let laid_out =
             LAYOUT_OPTIONS.iter().any(|option| command.options.contains_key(&format!("format.{option}")));
         if let Some(location) = command.locations.first().filter(|_| !laid_out && !command.unbounded)
-            && let Some(head) = head(location, session).await?
+            && let Some([head, tail]) = ends(location, session).await?
         {
             let has_header = command
                 .options
                 .get("format.has_header")
                 .is_none_or(|given| !given.eq_ignore_ascii_case("false"));
             let separator = separator(&head, has_header, location)?;
+            if has_empty_row(&head, separator) || has_empty_row(&tail, separator) {
+                return plan_err!(
+                    "{location} has empty rows, with nothing but separators or spaces, which would count as rows of \
+                     NULLs. Remove them, or keep them: CREATE EXTERNAL TABLE with OPTIONS ('delimiter' '{}', \
+                     'truncated_rows' 'true')",
+                    char::from(separator)
+                );
+            }
             command.options.insert("format.delimiter".to_string(), char::from(separator).to_string());
         }
         ListingTableFactory::new().create(session, &command).await
@@ -59,7 +67,7 @@ impl UrlTableFactory for Files {
         if [".csv", ".tsv"].iter().any(|extension| location.to_lowercase().ends_with(extension))
             && let Some(session) = self.0.session_store().get_session().upgrade()
             && let Some(state) = { session.read().as_any().downcast_ref::<SessionState>().cloned() }
-            && head(location, &state).await?.is_some()
+            && ends(location, &state).await?.is_some()
         {
             let command = CreateExternalTable::builder(
                 TableReference::bare(location),
@@ -73,8 +81,8 @@ impl UrlTableFactory for Files {
     }
 }
 
-/// The first whole lines of the location's first file.
-async fn head(location: &str, session: &dyn Session) -> Result<Option<Vec<u8>>> {
+/// The first and the last whole lines of the location's first file. A short file is all head.
+async fn ends(location: &str, session: &dyn Session) -> Result<Option<[Vec<u8>; 2]>> {
     let url = ListingTableUrl::parse(location)?;
     let store = session.runtime_env().object_store(&url)?;
     let files =
@@ -83,19 +91,31 @@ async fn head(location: &str, session: &dyn Session) -> Result<Option<Vec<u8>>> 
         return Ok(None);
     };
     let mut head = store.get_range(&file.location, 0..file.size.min(HEAD_BYTES)).await?.to_vec();
+    let mut tail = vec![];
     if file.size > HEAD_BYTES {
-        head.truncate(head.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(head.len()));
+        let ends_line = |byte: &u8| b"\r\n".contains(byte);
+        head.truncate(head.iter().rposition(ends_line).unwrap_or(head.len()));
+        let last = store.get_range(&file.location, file.size - HEAD_BYTES..file.size).await?;
+        tail.extend(last.iter().skip_while(|byte| !ends_line(byte)));
     }
-    Ok(Some(head))
+    Ok(Some([head, tail]))
+}
+
+fn rows(text: &[u8], separator: u8) -> Vec<csv::ByteRecord> {
+    let mut reader = csv::ReaderBuilder::new();
+    let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text);
+    reader.into_byte_records().flatten().collect()
+}
+
+/// In a file of one column, a blank value is just a value.
+fn has_empty_row(text: &[u8], separator: u8) -> bool {
+    let rows = rows(text, separator);
+    rows.iter().any(|row| row.len() > 1) && rows.iter().any(|row| row.as_slice().trim_ascii().is_empty())
 }
 
 /// The first separator that splits all lines into the same several fields.
 fn separator(head: &[u8], has_header: bool, location: &str) -> Result<u8> {
-    let readings = SEPARATORS.map(|separator| {
-        let mut reader = csv::ReaderBuilder::new();
-        let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(head);
-        (separator, reader.into_byte_records().flatten().collect::<Vec<_>>())
-    });
+    let readings = SEPARATORS.map(|separator| (separator, rows(head, separator)));
     let is_table = |rows: &[csv::ByteRecord]| {
         rows.first().is_some_and(|first| first.len() > 1 && rows.iter().all(|row| row.len() == first.len()))
     };
