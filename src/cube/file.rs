@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, new_empty_array};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef};
-use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow::ipc::{MetadataVersion, root_as_message};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
@@ -118,8 +118,34 @@ fn encode_columns(columns: &Columns) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
+/// Whether every buffer of an IPC stream is uncompressed and lies in its message, which Arrow takes on trust.
+fn is_plain_ipc(mut stream: &[u8]) -> Option<bool> {
+    loop {
+        // A message is a marker, a length, that much metadata, and a body. Length 0 ends the stream.
+        let (length, rest) = stream.strip_prefix(&[0xff; 4])?.split_first_chunk()?;
+        let (metadata, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        if metadata.is_empty() {
+            return Some(true);
+        }
+        let message = root_as_message(metadata).ok()?;
+        stream = rest.get(usize::try_from(message.bodyLength()).ok()?..)?;
+        let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+        let Some(batch) = batch else { continue };
+        let body = 0..=message.bodyLength();
+        let fits = |buffer: &arrow::ipc::Buffer| {
+            body.contains(&buffer.offset()) && (0..=body.end() - buffer.offset()).contains(&buffer.length())
+        };
+        if batch.compression().is_some() || !batch.buffers()?.iter().all(fits) {
+            return Some(false);
+        }
+    }
+}
+
 fn decode_columns(bytes: Vec<u8>, dimensions: usize) -> Result<Columns> {
-    // Unlike a reader, the decoder allocates nothing on a length's say-so. It does panic at some offsets.
+    if !is_plain_ipc(&bytes).unwrap_or(false) {
+        return exec_err!("its columns cannot be read");
+    }
+    // Unlike a reader, the decoder allocates nothing on a length's say-so. It does panic at some malformed types.
     let decoded =
         catch_unwind(AssertUnwindSafe(|| StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))));
     let Some(batch) = decoded.ok().transpose()?.flatten() else {

@@ -72,9 +72,9 @@ mod tests {
         let pieces = ["a", "b", "é", " ", "\"", "\"\"", "*", ",", "+", ":", "{", "}", "two words"];
         let mut rng = StdRng::seed_from_u64(1);
         let mut parsed = 0;
-        for _ in 0..20_000 {
+        for _ in 0..std::env::var("FUZZ_ROUNDS").map_or(20_000_u64, |rounds| rounds.parse().unwrap()) {
             let formula: String =
-                (0..rng.random_range(0..8)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
+                (0..rng.random_range(0..12)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
             if let Ok(terms) = parse(&formula, &NAMES) {
                 assert!(terms.iter().all(|term| !term.is_empty() && term.iter().all(|&d| d < NAMES.len())));
                 parsed += 1;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::prelude::SessionContext;
+use datafusion_synopsis::Cube;
 use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -182,6 +183,9 @@ async fn check(call: &str, reference: fn(&Query) -> String) {
         let ctx = session_with_table(types).await;
         let call = call.replace('…', "t, [d0, d1, d2, d3], measures => [x, y], name => 'cube'");
         run(&ctx, &format!("SELECT count(*) FROM {call}")).await;
+        // The queries then also show that every type of member survives the cube's file.
+        let file = Cube::named(&ctx, "cube").await.unwrap().to_bytes().unwrap();
+        Cube::from_bytes(&file).unwrap().store(&ctx, "cube", true).await.unwrap();
         let mut generator = Generator { rng: StdRng::seed_from_u64(seed as u64), types };
         for _ in 0..QUERIES_PER_CUBE {
             let query = generator.query();
