@@ -37,6 +37,7 @@ mod leaf;
 mod members;
 mod numbers;
 mod rewrite;
+mod safety;
 mod session;
 mod squash;
 mod store;
@@ -49,6 +50,7 @@ pub use fit::Method;
 pub use functions::{SquashColumns, squash, table_functions};
 pub use host::Freshness;
 pub use leaf::estimating_cubes;
+pub use safety::check_loses_nothing;
 pub use store::Store;
 
 /// The options of [`Cube::fit`] and [`squash`]. `docs/sql.md` and `docs/squashing.md` say what each does.

@@ -150,8 +150,12 @@ impl Store {
         Ok(Some(version_of(&self.objects.head(path).await?)))
     }
 
+    pub(crate) fn has_file(&self, name: &str) -> bool {
+        self.versions.lock().contains_key(name)
+    }
+
     async fn remove(&self, name: &str) -> Result<()> {
-        if !self.versions.lock().contains_key(name) {
+        if !self.has_file(name) {
             return Ok(());
         }
         let (path, _lock) = (path_of(name)?, self.folder.as_deref().map(lock).transpose()?);

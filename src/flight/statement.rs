@@ -53,6 +53,7 @@ pub(super) async fn logical_plan(sql: &str, state: &SessionState, folders: &Fold
     guard::check_tables(&state.resolve_table_references(&statement)?, state, folders)?;
     let plan = state.statement_to_plan(statement).await?;
     guard::check_plan(&plan, Host::of(state).read_only, folders)?;
+    crate::check_loses_nothing(&plan, state)?;
     Ok(plan)
 }
 

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::math::expr_fn::round;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, cast, lit};
 
 use super::needs::{Needs, Total};
@@ -83,7 +84,7 @@ impl Linear {
         refuse!(
             "it keeps only counts and sums of its measures, which do not give {}. Compute that as a measure of \
              its own when you fit the cube, or query the table",
-            argument.human_display()
+            unnormalize_col(argument.clone()).human_display()
         )
     }
 

@@ -67,6 +67,20 @@ fn explain_never_deletes() {
 }
 
 #[test]
+fn a_failing_or_replace_leaves_a_stored_cube() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |sql| piped(&["--format", "csv", "--store", folder.path().to_str().unwrap()], sql);
+    assert!(run("SELECT * FROM nmf_fit((SELECT 1 AS a), [a], 1, name => 'c')").0);
+    for sql in [
+        "CREATE OR REPLACE TABLE c AS SELECT 1 / value FROM range(2)",
+        "CREATE OR REPLACE EXTERNAL TABLE public.c STORED AS CUBE LOCATION 'none'",
+    ] {
+        assert!(run(sql).2.contains("is a stored cube"), "{sql}");
+    }
+    assert_eq!(run("SELECT count(*) AS n FROM c").1, "n\n1\n");
+}
+
+#[test]
 fn files_are_tables() {
     let folder = tempfile::tempdir().unwrap();
     let sql = "COPY (SELECT value % 3 AS k FROM range(9)) TO 'x.parquet'; COPY (SELECT * FROM 'x.parquet') TO 'x.csv'; \

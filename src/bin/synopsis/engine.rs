@@ -4,16 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::catalog::DynamicFileCatalog;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use datafusion_synopsis::{Extension, Store, estimating_cubes};
+use datafusion_synopsis::{Extension, Store, check_loses_nothing, estimating_cubes};
 
 use crate::csv::{CsvFactory, Files};
 use crate::output::note;
@@ -88,14 +88,7 @@ impl Engine {
     pub async fn execute(&mut self, statement: Statement) -> Result<Answer> {
         self.state.mark_start_execution();
         let mut plan = self.state.statement_to_plan(statement).await?;
-        if let LogicalPlan::Explain(explain) = &plan
-            && let LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }) =
-                explain.plan.as_ref()
-        {
-            return plan_err!(
-                "DataFusion would change the rows while explaining this. Explain a SELECT with the same WHERE"
-            );
-        }
+        check_loses_nothing(&plan, &self.state)?;
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) {
             plan = self.ctx.execute_logical_plan(plan).await?.into_unoptimized_plan();
             *self = Self::new(self.ctx.clone());
