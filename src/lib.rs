@@ -42,6 +42,7 @@ mod session;
 mod squash;
 mod store;
 mod suggest;
+mod walk;
 
 pub use api::{Cube, CubeColumns};
 pub use config::Settings;

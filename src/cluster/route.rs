@@ -24,8 +24,9 @@ use datafusion_proto::protobuf::LogicalPlanNode;
 use super::Address;
 use super::job::Job;
 use crate::cube::CubeTable;
-use crate::rewrite::{ErrorOf, reads};
+use crate::rewrite::ErrorOf;
 use crate::session::state_of;
+use crate::walk::{has_node, node_has_expr, reads};
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
 
@@ -162,14 +163,7 @@ fn is_error_bar(expr: &Expr) -> bool {
 }
 
 fn has_expr(plan: &LogicalPlan, matches: fn(&Expr) -> bool) -> Result<bool> {
-    let mut found = false;
-    plan.apply_with_subqueries(|node| {
-        node.apply_expressions(|expr| {
-            found |= expr.exists(|expr| Ok(matches(expr)))?;
-            Ok(TreeNodeRecursion::Continue)
-        })
-    })?;
-    Ok(found)
+    has_node(plan, |node| node_has_expr(node, matches))
 }
 
 /// A table that hands the local planner an operator that is already planned. It is scanned whole.

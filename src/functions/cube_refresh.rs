@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::LogicalPlan;
 
@@ -16,6 +15,7 @@ use super::{Arguments, Call, Function, cubes};
 use crate::cube::{Cube, CubeTable, Stamp, plan_hash};
 use crate::host::Host;
 use crate::session::Caller;
+use crate::walk::has_node;
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_refresh",
@@ -74,7 +74,6 @@ async fn caught_up(cube: &Arc<Cube>, caller: &Caller) -> Result<Arc<Cube>> {
 fn maps_rows(plan: &LogicalPlan) -> Result<bool> {
     use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan};
     let mixes_rows =
-        |node: &LogicalPlan| !matches!(node, Filter(_) | Projection(_) | SubqueryAlias(_) | TableScan(_));
-    let stop_if = |mixes| if mixes { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue };
-    Ok(plan.apply_with_subqueries(|node| Ok(stop_if(mixes_rows(node))))? != TreeNodeRecursion::Stop)
+        |node: &LogicalPlan| Ok(!matches!(node, Filter(_) | Projection(_) | SubqueryAlias(_) | TableScan(_)));
+    Ok(!has_node(plan, mixes_rows)?)
 }

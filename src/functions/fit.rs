@@ -13,8 +13,8 @@ use super::call::Rows;
 use super::{Arguments, Call, CallTable};
 use crate::cube::{CellQuery, Cube, Destination, plan_hash};
 use crate::fit::{Fit, Method};
-use crate::rewrite::reads;
 use crate::session::Caller;
+use crate::walk::reads;
 
 pub(super) const CRITERIA: [(&str, Criterion); 2] = [("aic", Criterion::Aic), ("bic", Criterion::Bic)];
 

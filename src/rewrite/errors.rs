@@ -9,7 +9,6 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Float64Array};
 use arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions::math::expr_fn::abs;
 use datafusion::logical_expr::expr::AggregateFunction;
@@ -24,10 +23,10 @@ use synopsis_numerics::Intervals;
 use super::additive::{Linear, only_if, product};
 use super::finish::{HALF_A_FACT, Statistic, totals};
 use super::needs::Needs;
-use super::query::reads;
 use super::scan::CubeScan;
 use crate::functions::CallTable;
 use crate::numbers::value_type;
+use crate::walk::{node_has_expr, reads};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ErrorOf {
@@ -130,11 +129,8 @@ pub(super) fn error_function(node: &LogicalPlan) -> Option<&str> {
 /// Whether the node calls an `_error` function, or what the rule has put in the place of one.
 pub(super) fn reports_error(node: &LogicalPlan) -> Result<bool> {
     let is_half_width =
-        |expr: &Expr| Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<HalfWidth>()));
-    let finishes = node.apply_expressions(|expr| {
-        Ok(if expr.exists(is_half_width)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    })?;
-    Ok(finishes == TreeNodeRecursion::Stop || error_function(node).is_some())
+        |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<HalfWidth>());
+    Ok(node_has_expr(node, is_half_width)? || error_function(node).is_some())
 }
 
 /// Fails where an `_error` function would give 0 without knowing. The node's inputs are already rewritten.

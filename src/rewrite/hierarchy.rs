@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
@@ -23,6 +23,7 @@ use super::needs::{Needs, Reach, is_bound_later};
 use super::query::{Lookup, Query, Step};
 use crate::members::Encoder;
 use crate::numbers::value_type;
+use crate::walk::{has_node, node_has_expr};
 
 /// A join on `key = <an expression over the lookup>`.
 #[derive(Debug, Clone)]
@@ -153,20 +154,12 @@ impl Hierarchy {
 
 /// Whether the plan gives the same rows when it is read twice, and does nothing else.
 fn is_plain(plan: &LogicalPlan) -> Result<bool> {
-    let varies = |expr: &Expr| expr.exists(|expr| Ok(is_bound_later(expr) || expr.is_volatile_node()));
-    let is_odd = |node: &LogicalPlan| {
-        Ok(match node {
-            LogicalPlan::TableScan(scan) => {
-                scan.source.table_type() != TableType::Base || scan.fetch.is_some()
-            }
-            LogicalPlan::Projection(_)
-            | LogicalPlan::Filter(_)
-            | LogicalPlan::SubqueryAlias(_)
-            | LogicalPlan::Join(_) => false,
-            _ => true,
-        } || node.apply_expressions(|expr| {
-            Ok(if varies(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-        })? == TreeNodeRecursion::Stop)
+    use LogicalPlan::{Filter, Join, Projection, SubqueryAlias, TableScan};
+    let varies = |expr: &Expr| is_bound_later(expr) || expr.is_volatile_node();
+    let is_odd = |node: &LogicalPlan| match node {
+        TableScan(scan) if scan.source.table_type() != TableType::Base || scan.fetch.is_some() => Ok(true),
+        TableScan(_) | Projection(_) | Filter(_) | SubqueryAlias(_) | Join(_) => node_has_expr(node, varies),
+        _ => Ok(true),
     };
-    Ok(!plan.exists(is_odd)?)
+    Ok(!has_node(plan, is_odd)?)
 }

@@ -40,15 +40,15 @@ use datafusion::catalog::CatalogProviderList;
 use datafusion::common::Result;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::config::Settings;
 use crate::cube::{CubeTable, all_cubes};
+use crate::walk::has_node;
 pub(crate) use errors::{CountErrorOfRows, ErrorOf};
 use query::Query;
-pub(crate) use query::reads;
 pub(crate) use standing::definitions;
 
 #[derive(Debug)]
@@ -63,12 +63,11 @@ impl AnalyzerRule for AnswerFromCubes {
     }
 
     fn analyze(&self, mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-        let concerns_us = plan.apply_with_subqueries(|node| match node {
-            LogicalPlan::TableScan(scan) if is_cube(scan) => Ok(TreeNodeRecursion::Stop),
-            _ if errors::error_function(node).is_some() => Ok(TreeNodeRecursion::Stop),
-            _ => Ok(TreeNodeRecursion::Continue),
-        })?;
-        if concerns_us == TreeNodeRecursion::Stop {
+        let concerns_us = |node: &LogicalPlan| {
+            Ok(matches!(node, LogicalPlan::TableScan(scan) if is_cube(scan))
+                || errors::error_function(node).is_some())
+        };
+        if has_node(&plan, concerns_us)? {
             let aliases = AliasGenerator::new();
             let rewrite = |node| {
                 errors::check_knowable(&node)?;

@@ -6,11 +6,9 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, TableReference};
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction_owned};
 use datafusion::logical_expr::{
@@ -60,19 +58,6 @@ pub(super) fn find_scan<'a>(plan: &'a LogicalPlan, matches: IsFacts) -> Option<&
         }
     }
     None
-}
-
-/// Whether `plan` or any of its subqueries scans a matching table.
-pub(crate) fn reads(plan: &LogicalPlan, matches: impl Fn(&dyn TableProvider) -> bool) -> Result<bool> {
-    let visit = |node: &LogicalPlan| match node {
-        LogicalPlan::TableScan(scan)
-            if source_as_provider(&scan.source).is_ok_and(|table| matches(table.as_ref())) =>
-        {
-            Ok(TreeNodeRecursion::Stop)
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    };
-    Ok(plan.apply_with_subqueries(visit)? == TreeNodeRecursion::Stop)
 }
 
 impl<'a> Query<'a> {

@@ -37,13 +37,14 @@ use super::errors::{is_estimate, reports_error};
 use super::needs::is_bound_later;
 use super::note::NoteExec;
 use super::plan::{self, lists_distinct_values, numbered, renamed, stand_in};
-use super::query::{Query, find_scan, reads};
+use super::query::{Query, find_scan};
 use super::refusal::refuse;
 use super::scan::CubeScan;
 use crate::config::Settings;
 use crate::cube::{Cube, CubeTable, Identity, Stamp, all_cubes};
 use crate::leaf::LeafExec;
 use crate::session::exact_state;
+use crate::walk::reads;
 
 /// Below this many cells, a cube is quick whatever the size of its table.
 const CHEAP_CELLS: f64 = 65_536.0;

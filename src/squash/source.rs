@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float64Type, SchemaRef};
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, Result};
-use datafusion::datasource::{MemTable, provider_as_source, source_as_provider};
+use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
@@ -18,6 +17,7 @@ use super::keys::Distinct;
 use crate::fold::{Fold, fold};
 use crate::numbers::{checked_number, checked_weight};
 use crate::session::Caller;
+use crate::walk::{has_node, node_has_expr, reads};
 
 /// A table that may give other rows each time is held in memory, up to this many bytes.
 const MOST_HELD: usize = 256 << 20;
@@ -99,18 +99,11 @@ pub(super) fn floats(column: &ArrayRef) -> Cow<'_, [f64]> {
 
 /// Whether the plan has a `LIMIT`, a volatile function or a table function such as `squash` itself.
 fn may_vary(plan: &LogicalPlan) -> Result<bool> {
-    let mut varies = false;
-    plan.apply_with_subqueries(|node| {
-        varies |= match node {
-            LogicalPlan::Limit(_) => true,
-            LogicalPlan::TableScan(scan) => {
-                source_as_provider(&scan.source).is_ok_and(|table| table.table_type() == TableType::Temporary)
-            }
-            _ => node.expressions().iter().any(Expr::is_volatile),
-        };
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(varies)
+    has_node(plan, |node| match node {
+        LogicalPlan::Limit(_) => Ok(true),
+        LogicalPlan::TableScan(_) => reads(node, |table| table.table_type() == TableType::Temporary),
+        _ => node_has_expr(node, Expr::is_volatile_node),
+    })
 }
 
 /// The plan's rows in memory, unless they are too many. The passes then check that they see the same.
