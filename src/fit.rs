@@ -11,6 +11,9 @@ use crate::functions::spelled;
 use crate::rewrite::definitions;
 use crate::session::{Caller, from_numerics};
 
+/// The share of the progress bar that a model takes. Its error bars take the rest.
+const FITTING: f64 = 0.85;
+
 /// Which model to fit, with its options. The session's limits hold whatever these say.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -33,16 +36,17 @@ impl Method {
         control: &Control,
     ) -> Result<Synopsis> {
         let names: Vec<_> = columns.dimensions.iter().map(|d| spelled(d.field.name())).collect();
+        let calibrated = |fit| Synopsis::new(cells, fit, &control.part(1.0 - FITTING));
         let synopsis = match self {
             Self::Nmf(options) => {
                 let options = nmf::Options { max_parameters: settings.max_parameters, ..options };
-                nmf::fit(cells, &options, control)
-                    .and_then(|fit| Synopsis::new(cells, fit.map(Model::Nmf), control))
+                let fit = nmf::fit(cells, &options, &control.part(FITTING));
+                fit.and_then(|fit| calibrated(fit.map(Model::Nmf)))
             }
             Self::LogLinear(options) => {
                 let options = loglinear::Options { max_cells: settings.max_cells, ..options };
-                loglinear::fit(cells, &names, &options, control)
-                    .and_then(|fit| Synopsis::new(cells, fit.map(Model::LogLinear), control))
+                let fit = loglinear::fit(cells, &names, &options, &control.part(FITTING));
+                fit.and_then(|fit| calibrated(fit.map(Model::LogLinear)))
             }
             Self::Auto(options) => {
                 budget::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)

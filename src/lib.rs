@@ -36,6 +36,7 @@ mod host;
 mod leaf;
 mod members;
 mod numbers;
+mod progress;
 mod rewrite;
 mod safety;
 mod session;
@@ -51,6 +52,7 @@ pub use fit::Method;
 pub use functions::{SquashColumns, squash, table_functions};
 pub use host::Freshness;
 pub use leaf::estimating_cubes;
+pub use progress::{Progress, Stage};
 pub use safety::check_loses_nothing;
 pub use store::Store;
 

@@ -8,10 +8,10 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_data
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, human_readable_size};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use synopsis_numerics::{Cells, Control, Error, Memory};
 
 use crate::config::Settings;
+use crate::progress::{Progress, Step};
 
 /// How many times their own size cells take while they are sorted, fitted or checked.
 const WORKING_COPIES: usize = 3;
@@ -43,13 +43,23 @@ impl Caller {
         Control::with_memory(Arc::new(Pool(reservation)))
     }
 
-    /// As [`compute`], for work on `cells`, of which it makes a few copies at most.
+    /// As [`compute`], under [`Self::control`], and followed by the session's [`Progress`].
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let control = self.control();
+        let _step = Step::Computing(control.clone()).begin(self.state.config());
+        compute_under(control, work).await
+    }
+
+    /// As [`Self::compute`], for work on `cells`, of which it makes a few copies at most.
     pub async fn compute_on<T: Send + 'static>(
         &self,
         cells: Cells,
         work: impl FnOnce(Cells, &Control) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        compute_under(self.control(), |control| {
+        self.compute(|control| {
             let _memory = control.hold(WORKING_COPIES * cells.bytes()).map_err(from_numerics)?;
             work(cells, control)
         })
@@ -58,7 +68,7 @@ impl Caller {
 
     /// Runs a pass over source rows. Every pass goes through here, and reads its input exactly.
     pub async fn run(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        execute_stream(self.state.create_physical_plan(plan).await?, self.state.task_ctx())
+        Progress::execute(self.state.create_physical_plan(plan).await?, self.state.task_ctx())
     }
 }
 

@@ -8,12 +8,11 @@ use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use datafusion_synopsis::{Extension, Store, check_loses_nothing, estimating_cubes};
+use datafusion_synopsis::{Extension, Progress, Store, check_loses_nothing, estimating_cubes};
 
 use crate::csv::{CsvFactory, Files};
 use crate::output::note;
@@ -63,6 +62,14 @@ impl Engine {
         Self { state: ctx.state(), task: ctx.task_ctx(), ctx }
     }
 
+    /// Starts to follow the statements that run.
+    pub fn progress(&mut self) -> Arc<Progress> {
+        let progress = Arc::new(Progress::default());
+        self.ctx.state_ref().write().config_mut().set_extension(Arc::clone(&progress));
+        *self = Self::new(self.ctx.clone());
+        progress
+    }
+
     pub fn state(&self) -> &SessionState {
         &self.state
     }
@@ -96,7 +103,7 @@ impl Engine {
         let plan = self.state.create_physical_plan(&plan).await?;
         Ok(Answer {
             estimators: estimating_cubes(plan.as_ref()),
-            stream: execute_stream(plan, Arc::clone(&self.task))?,
+            stream: Progress::execute(plan, Arc::clone(&self.task))?,
         })
     }
 }

@@ -1,13 +1,12 @@
 //! The interactive prompt.
 
+mod bar;
 mod commands;
 mod help;
 mod plot;
 mod prompt;
 
-use std::time::Duration;
-
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
 use rustyline::{CompletionType, Config, Editor};
@@ -21,11 +20,10 @@ use prompt::Prompt;
 
 const SHOWN_ROWS: usize = 40;
 const HISTORY_LINES: usize = 10_000;
-/// A quicker statement shows no progress bar.
-const PATIENCE: Duration = Duration::from_millis(300);
 
 pub async fn run(engine: &mut Engine, output: &mut Output) -> Result<()> {
     output.max_rows = SHOWN_ROWS;
+    let progress = engine.progress();
     let config = Config::builder().max_history_size(HISTORY_LINES)?.auto_add_history(true);
     let mut editor =
         Editor::<Prompt, DefaultHistory>::with_config(config.completion_type(CompletionType::List).build())?;
@@ -65,25 +63,9 @@ pub async fn run(engine: &mut Engine, output: &mut Output) -> Result<()> {
         let result = tokio::select! {
             result = work => result,
             _ = tokio::signal::ctrl_c() => Err("cancelled".into()),
-            never = show_progress(&bar) => never,
+            never = bar::show(&bar, &progress) => never,
         };
         bar.finish_and_clear();
         result.unwrap_or_else(report);
-    }
-}
-
-/// A fit cannot know how many passes it will need, so the bar sweeps, and tells the time.
-async fn show_progress(bar: &ProgressBar) -> Result<()> {
-    const WIDTH: usize = 20;
-    let frames: Vec<String> = (0..WIDTH)
-        .chain((0..WIDTH).rev())
-        .map(|at| format!("[{:at$}==={:rest$}]", "", "", rest = WIDTH - 1 - at))
-        .collect();
-    let style = ProgressStyle::with_template("{spinner} {elapsed}, Ctrl-C cancels")?;
-    bar.set_style(style.tick_strings(&frames.iter().map(String::as_str).collect::<Vec<_>>()));
-    tokio::time::sleep(PATIENCE).await;
-    loop {
-        bar.tick();
-        tokio::time::sleep(PATIENCE / 5).await;
     }
 }
