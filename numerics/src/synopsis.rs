@@ -55,7 +55,8 @@ impl Synopsis {
             Ok(Margin { dimensions: vec![dimension], cells: cells.margin(&[dimension]) })
         };
         let margins = (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?;
-        Self::uncalibrated(cells, margins, fit).calibrated(cells, control)
+        control.advance(0.1);
+        Self::uncalibrated(cells, margins, fit).calibrated(cells, &control.part(0.9))
     }
 
     pub(crate) fn uncalibrated(cells: &Cells, margins: Vec<Margin>, fit: Fitted<Model>) -> Self {

@@ -23,13 +23,14 @@ impl Synopsis {
             return Ok(self.clone());
         }
         self.check_addition(added)?;
-        let mut margins = self.grown_margins(added, max_cells, control)?;
+        let mut margins = self.grown_margins(added, max_cells, &control.part(0.1))?;
         let fit = match &self.fit.model {
             Model::Margins => None,
             Model::LogLinear(model) => {
-                Some(loglinear::update(model, added, max_cells, control)?.map(Model::LogLinear))
+                Some(loglinear::update(model, added, max_cells, &control.part(0.4))?.map(Model::LogLinear))
             }
             Model::Nmf(model) => {
+                let control = &control.part(0.4);
                 let is_coarse = self.allowance.is_some() || self.has_wide_margins();
                 let shrink = is_coarse.then_some(|nmf: &Nmf| {
                     budget::shrunk(nmf, model, added, self.allowance.as_ref(), control)
@@ -40,9 +41,9 @@ impl Synopsis {
         let mut description = self.fit.description.clone();
         if let Some(allowance) = &self.allowance {
             let nmf = fit.as_ref().and_then(|fit| fit.model.nmf());
-            let dropped = allowance.trim(&mut margins, added, nmf, control)?;
+            let dropped = allowance.trim(&mut margins, added, nmf, &control.part(0.2))?;
             if let Some(whole) = dropped.iter().find(|margin| margin.dimensions.len() == self.shape.len()) {
-                return allowance.fit(&whole.cells, control);
+                return allowance.fit(&whole.cells, &control.part(1.0 - control.done()));
             }
             description = allowance.describe(&margins, nmf);
         }
@@ -65,6 +66,7 @@ impl Synopsis {
         let fit = &mut updated.fit;
         (fit.description, fit.score.g2) = (description, g2);
         fit.search = vec![Candidate { model: fit.description.clone(), score: fit.score, chosen: true }];
+        let control = &control.part(1.0 - control.done());
         Ok(Self { calibration: self.calibration.updated(self, added, &updated, control)?, ..updated })
     }
 
@@ -72,6 +74,7 @@ impl Synopsis {
         let margin = |Margin { dimensions, cells }: &Margin| {
             control.check()?;
             let cells = budget::tidied(&cells.plus(&added.margin(dimensions)), control);
+            control.advance(1.0 / self.margins.len() as f64);
             Ok(Margin { dimensions: dimensions.clone(), cells })
         };
         let margins: Vec<Margin> = self.margins.par_iter().map(margin).collect::<Result<_>>()?;

@@ -59,7 +59,7 @@ impl Mixture {
             max_parameters: usize::MAX,
         };
         let thinned = (cells.len() > MOST_CELLS).then(|| thinned(cells));
-        let fit = nmf::fit(thinned.as_ref().unwrap_or(cells), &options, control)?;
+        let fit = nmf::fit(thinned.as_ref().unwrap_or(cells), &options, &control.part(0.8))?;
         let needed = needed_entries(&fit.model, cells, control)?;
         Ok(Self { fit, needed })
     }

@@ -77,6 +77,7 @@ pub fn fit(
     control: &Control,
 ) -> Result<Synopsis> {
     validate(cells, options)?;
+    let control = &control.part(1.0);
     // A source's name or time stamp should seldom change the model.
     let other_bytes = other_bytes.next_multiple_of(SLACK);
     let mut search = Search::new(cells, names, options, control)?;
@@ -196,13 +197,18 @@ impl<'a> Search<'a> {
         })
     }
 
+    /// The control for a step that takes about this `share` of the time left, since no one knows how many follow.
+    fn step(&self, share: f64) -> Control {
+        self.control.part(share * (1.0 - self.control.done()))
+    }
+
     fn all(&self) -> Dims {
         Dims::of(0..self.cells.shape.len())
     }
 
     fn smallest(&self) -> Result<Synopsis> {
         let draft = Draft { margins: self.required.margins.clone(), nmf: None };
-        self.assemble(&draft, &[])?.calibrated(self.cells, self.control)
+        self.assemble(&draft, &[])?.calibrated(self.cells, &self.step(0.1))
     }
 
     /// The best model of at most `bytes`, unless not even the smallest is sure to fit.
@@ -214,7 +220,7 @@ impl<'a> Search<'a> {
         // Error bars and descriptions are only known at the end, so a draft may have to be made again.
         while room > self.required.meter.bytes() {
             let (draft, others) = self.best(room)?;
-            let synopsis = self.assemble(&draft, &others)?.calibrated(self.cells, self.control)?;
+            let synopsis = self.assemble(&draft, &others)?.calibrated(self.cells, &self.step(0.8))?;
             let size = synopsis.to_bytes()?.len();
             if size <= bytes {
                 return Ok(Some(synopsis));
@@ -234,7 +240,7 @@ impl<'a> Search<'a> {
         let mut margins = pairs.margins.clone();
         margins.extend((!pairs.covers(self.all())).then(|| Arc::new(self.pool.margin(self.all()))));
         let synopsis =
-            self.assemble(&Draft { margins, nmf: None }, &[])?.calibrated(self.cells, self.control)?;
+            self.assemble(&Draft { margins, nmf: None }, &[])?.calibrated(self.cells, &self.step(0.1))?;
         self.whole_bytes = synopsis.to_bytes()?.len();
         Ok((self.whole_bytes <= bytes).then_some(synopsis))
     }
@@ -242,6 +248,7 @@ impl<'a> Search<'a> {
     /// The best draft whose tables take at most `room`, and the one that it beat.
     fn best(&mut self, room: usize) -> Result<(Draft, Vec<Candidate>)> {
         let chosen = self.pool.grow(self.required.clone(), WIDEST, room)?;
+        drop(self.step(0.2));
         let mostly_exact = self.exact_share(&chosen) >= MOSTLY_EXACT;
         let joined = Draft { margins: chosen.margins, nmf: None };
         let Some(mixed) = (if mostly_exact { None } else { self.mixed(room)? }) else {
@@ -249,7 +256,7 @@ impl<'a> Search<'a> {
         };
         let judge = |draft: Draft| -> Result<_> {
             let synopsis = self.assemble(&draft, &[])?;
-            let error = self.workload.errors(&synopsis, self.control)?.total;
+            let error = self.workload.errors(&synopsis, &self.step(0.3))?.total;
             Ok((
                 error,
                 draft,
@@ -277,7 +284,7 @@ impl<'a> Search<'a> {
             let near = |mixture: &Mixture| mixture.components().abs_diff(components) <= components / 3;
             let mixture = match self.mixture.take().filter(near) {
                 Some(mixture) => mixture,
-                None => Mixture::fit(self.cells, components, self.seed, self.control)?,
+                None => Mixture::fit(self.cells, components, self.seed, &self.step(0.5))?,
             };
             let mixture = self.mixture.insert(mixture);
             if let Some((model, meter)) = mixture.within(self.cells, &pairs.meter, room, self.control)? {
@@ -292,7 +299,7 @@ impl<'a> Search<'a> {
 
     /// The smallest model found whose error is at most `error`.
     fn reaching(&mut self, error: f64, smallest: Synopsis, least: usize) -> Result<Synopsis> {
-        if error > 0.0 && self.workload.errors(&smallest, self.control)?.bound <= error {
+        if error > 0.0 && self.workload.errors(&smallest, &self.step(0.05))?.bound <= error {
             return Ok(smallest);
         }
         let tables = self.required.meter.bytes();
@@ -305,7 +312,7 @@ impl<'a> Search<'a> {
             let (draft, others) = self.best(tables + spare)?;
             let synopsis = self.assemble(&draft, &[])?;
             search.extend(others.into_iter().chain(synopsis.fit.search.iter().cloned()));
-            if self.workload.errors(&synopsis, self.control)?.bound <= error {
+            if self.workload.errors(&synopsis, &self.step(0.05))?.bound <= error {
                 best = Some((spare, draft));
             } else {
                 failed = spare;
@@ -314,7 +321,7 @@ impl<'a> Search<'a> {
             spare = best.as_ref().map_or(2 * spare, |(enough, _)| failed.midpoint(*enough));
         }
         let (_, draft) = best.expect("only a model that is good enough starts the bisection");
-        self.assemble(&draft, &search)?.calibrated(self.cells, self.control)
+        self.assemble(&draft, &search)?.calibrated(self.cells, &self.step(1.0))
     }
 
     /// The draft as a model without error bars, whose search lists `others` too.

@@ -51,8 +51,10 @@ impl Allowance {
             meter = meter.with_nmf(nmf)?;
         }
         let mut dropped: Vec<Margin> = vec![];
+        let share = 1.0 / chosen.len() as f64;
         for margin in chosen {
             control.check()?;
+            control.advance(share);
             // A margin takes more than any part of it.
             let hopeless = dropped.iter().any(|part| margin.covers(&part.dimensions));
             match (!hopeless)

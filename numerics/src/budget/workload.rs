@@ -95,6 +95,7 @@ impl<'a> Workload<'a> {
         let columns = 1 + self.cells.measures.len();
         let errors = |(number, answer): (usize, &OnceLock<Cells>)| {
             control.check()?;
+            control.advance(1.0 / self.answers.len() as f64);
             let request = self.query(number);
             if synopsis.is_exact(&request) {
                 return Ok(vec![0.0; columns]);

@@ -61,13 +61,15 @@ impl Calibration {
         control: &Control,
     ) -> Result<Self> {
         let (cube, earlier) = earlier.unzip();
-        let probes = probe::probes(cells, model, cube, control)?;
+        let probes = probe::probes(cells, model, cube, &control.part(0.8))?;
+        let control = control.part(0.2);
         let evidence = Evidence { probes, dimensions: cells.shape.len(), earlier };
         let facts = evidence.surface(Statistic::Facts, ROOM, &Bars::default());
         let whole = earlier.is_none_or(|bars| bars.whole) && evidence.is_whole(0);
         let bars = Bars { facts, whole, measures: vec![] };
         let measure = |measure| {
             control.check()?;
+            control.advance(1.0 / (1 + cells.measures.len()) as f64);
             Ok(evidence.measure(measure, ROOM_FOR_AVERAGES / cells.measures.len(), bars.clone()))
         };
         let measures = (0..cells.measures.len()).into_par_iter().map(measure).collect::<Result<_>>()?;

@@ -83,6 +83,7 @@ pub(super) fn probes(
     let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts().round() as u64) << 8));
     let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
     let probe_block = |(index, dimensions): (usize, &Vec<usize>)| {
+        let control = &control.part(1.0 / blocks as f64);
         control.check()?;
         let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
         let block = Block::new(cells, earlier, dimensions, size, index % 16 == 7, rng)?;

@@ -151,10 +151,14 @@ impl<'a> Ipf<'a> {
         let sweep_work = 3 * self.network.pairs + 40 * x.len() + 1000 * self.margins.len();
         let default_sweeps = (MAX_WORK / sweep_work).clamp(MIN_SWEEPS, MAX_SWEEPS);
         let tolerance = stop.tolerance.unwrap_or(TOLERANCE);
+        let max_sweeps = stop.max_sweeps.unwrap_or(default_sweeps);
+        let lane = self.control.part(1.0 / self.margins[0].lanes.len() as f64);
         let done = |sweeps: usize, deviation: f64| {
+            // The deviation falls about geometrically. The last fifth is for the third stage.
+            let reached = (deviation.ln() / tolerance.ln()).max(sweeps as f64 / max_sweeps as f64);
+            lane.advance(0.8 * reached.min(1.0) - lane.done());
             let refine = stop.tolerance.is_none() && sweeps * sweep_work < CHEAP_WORK;
-            deviation <= if refine { PRECISE } else { tolerance }
-                || sweeps >= stop.max_sweeps.unwrap_or(default_sweeps)
+            deviation <= if refine { PRECISE } else { tolerance } || sweeps >= max_sweeps
         };
         let (mut sweeps, deviation) = iterate(&mut x, importance, &done, &mut |x| sweep(x, &self.whole))?;
         if stop.settle && deviation > SETTLED && self.essential.iter().any(|targets| !targets.is_empty()) {

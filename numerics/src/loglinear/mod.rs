@@ -100,9 +100,10 @@ pub fn fit(
             (maximal(given.chain((0..width).map(Dims::one))), vec![])
         }
         Terms::Search { direction, rule } => {
-            search::select(cells, names, direction, rule, options.max_cells, control)?
+            search::select(cells, names, direction, rule, options.max_cells, &control.part(0.85))?
         }
     };
+    let control = &control.part(1.0 - control.done());
     let (fitted, saturated) =
         rayon::join(|| fit_terms(cells, None, names, &terms, options, control), || x_ln_x(&cells.facts));
     let (model, converged) = fitted?;
@@ -202,7 +203,10 @@ fn fit_terms(
     let has_nulls = (0..cells.measures.len()).map(has_nulls).collect_vec();
     let lanes = Lanes::new(0..has_nulls.len(), &has_nulls);
     let table = Factor::view(Dims::of(0..cells.shape.len()), cells, &lanes);
+    let is_decomposable = Decomposition::new(terms).components.iter().all(|terms| terms.len() == 1);
+    let summing = if is_decomposable { 1.0 } else { 0.1 };
     let margin = |(index, &term): (usize, &Dims)| {
+        let _step = control.part(summing / terms.len() as f64);
         control.check()?;
         let mut margin = table.sum_to(term);
         if let Some(earlier) = earlier {
@@ -219,6 +223,7 @@ fn fit_terms(
 
     let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations, settle: true };
     let cycle = |dims| too_large("fitting the cycle of terms among", dims, "drop terms that close cycles");
+    let control = &control.part(1.0 - summing);
     let (parts, converged) = fit_margins(&cells.shape, margins, &lanes, stop, max_cells, &cycle, control)?;
     Ok((parts.try_into()?, converged))
 }
@@ -247,7 +252,9 @@ fn fit_margins(
     let one_way = (0..shape.len()).map(Dims::one);
     let essential = maximal(separators.into_iter().chain(one_way));
     let (mut factors, mut converged) = (vec![], true);
-    for component in components.into_iter().filter(|terms| terms.len() > 1) {
+    let cycles = components.into_iter().filter(|terms| terms.len() > 1).collect_vec();
+    for component in &cycles {
+        let control = &control.part(1.0 / cycles.len() as f64);
         let dims = Dims::union(component.iter().copied());
         let sub_margin = |&term: &Dims| {
             margins.iter().find(|margin| margin.dims.covers(term)).expect("it lies in a term").sum_to(term)
@@ -255,6 +262,8 @@ fn fit_margins(
         let observed = component.iter().map(sub_margin).collect_vec();
         let network = Network::new(&observed, shape, max_cells, control)?.ok_or_else(|| too_large(dims))?;
         let essential = maximal(essential.iter().map(|&set| set & dims));
+        control.advance(0.3);
+        let control = &control.part(0.7);
         let ipf = Ipf::new(&observed, network, &essential, control);
 
         let mut solved: Vec<Vec<Vec<f64>>> = vec![];

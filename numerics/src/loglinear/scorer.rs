@@ -117,7 +117,7 @@ impl<'a> Scorer<'a> {
             return Ok(None);
         };
         self.work += 30 * network.pairs;
-        let solution = Ipf::new(&margins, network, &[], self.control).weights(0, STOP)?;
+        let solution = Ipf::new(&margins, network, &[], &self.control.part(0.0)).weights(0, STOP)?;
         self.work += solution.work;
         Ok(Some(margins.iter().zip(&solution.factors).map(|(margin, f)| x_ln_y(&margin.lanes[0], f)).sum()))
     }

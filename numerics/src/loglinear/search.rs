@@ -53,17 +53,18 @@ pub(super) fn select(
     if all.cells(shape) * 4_f64.powi(all.len() as i32) <= SMALL {
         let max_pairs = std::mem::replace(&mut search.scorer.max_pairs, max_cells);
         let start = if direction == Direction::Backward { vec![all] } else { independence.clone() };
-        if search.start(start)? && search.stepwise(direction, TEXTBOOK_WORK)? {
+        if search.start(start)? && search.stepwise(direction, TEXTBOOK_WORK, &control.part(0.7))? {
             return Ok((search.terms, search.tried));
         }
         search.scorer.max_pairs = max_pairs;
     }
     if search.start(independence)? {
+        let control = control.part(1.0 - control.done());
         // However many cells there are, a few passes over them for each pair of dimensions are due.
-        search.link(LINKING_WORK + 10 * cells.len() * all.len() * all.len())?;
-        search.stepwise(Direction::Forward, STEPWISE_WORK)?;
+        search.link(LINKING_WORK + 10 * cells.len() * all.len() * all.len(), &control.part(0.3))?;
+        search.stepwise(Direction::Forward, STEPWISE_WORK, &control.part(0.55))?;
         if direction == Direction::Backward {
-            search.stepwise(direction, STEPWISE_WORK)?;
+            search.stepwise(direction, STEPWISE_WORK, &control.part(0.15))?;
         }
     }
     Ok((search.terms, search.tried))
@@ -122,10 +123,12 @@ impl Search<'_> {
 
     /// Stage 1. Linking a and b keeps the model decomposable if their common neighbours S separate
     /// them; it adds the term S*a*b, and gains their mutual information given S.
-    fn link(&mut self, budget: usize) -> Result<()> {
+    fn link(&mut self, budget: usize, stage: &Control) -> Result<()> {
         let end = self.scorer.work + budget;
         let mut changes: FxHashMap<(Dims, Dims), Option<(f64, Score)>> = FxHashMap::default();
         while self.scorer.work < end {
+            // Most models get about two links for each dimension.
+            stage.advance((1.0 - stage.done()) / self.shape.len() as f64);
             let neighbours = neighbours(&self.terms);
             let link = |(a, b): (usize, usize)| {
                 let (given, pair) = (neighbours[a] & neighbours[b], Dims::of([a, b]));
@@ -179,14 +182,16 @@ impl Search<'_> {
     }
 
     /// Adds or drops one term at a time, and says whether it got to the end within the budget.
-    fn stepwise(&mut self, direction: Direction, budget: usize) -> Result<bool> {
+    fn stepwise(&mut self, direction: Direction, budget: usize, stage: &Control) -> Result<bool> {
         let end = self.scorer.work + budget;
+        let report = |work: usize| stage.advance((work + budget - end) as f64 / budget as f64 - stage.done());
         let sign = if direction == Direction::Forward { 1.0 } else { -1.0 };
         // How good each move looked when it was last tried; above 0, the rule accepts it.
         let mut merits: FxHashMap<Dims, f64> = FxHashMap::default();
         loop {
             let mut moves = self.moves(direction);
             for &term in &moves {
+                report(self.scorer.work);
                 if !merits.contains_key(&term) && self.scorer.work < end {
                     merits.insert(
                         term,
@@ -202,6 +207,7 @@ impl Search<'_> {
             let thorough_end = self.scorer.work + THOROUGH_WORK;
             let mut best: Option<(f64, Vec<Dims>, Score)> = None;
             for term in moves {
+                report(self.scorer.work);
                 let to_beat = best.as_ref().map(|best| best.0);
                 let outdone = to_beat.is_some_and(|merit| merit >= merits[&term]);
                 if self.scorer.work >= end || outdone && self.scorer.work >= thorough_end {
