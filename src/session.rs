@@ -97,17 +97,18 @@ pub(crate) async fn compute<T: Send + 'static>(
     compute_under(Control::default(), work).await
 }
 
+pub(crate) struct CancelOnDrop(pub Control);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 async fn compute_under<T: Send + 'static>(
     control: Control,
     work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    struct CancelOnDrop(Control);
-    impl Drop for CancelOnDrop {
-        fn drop(&mut self) {
-            self.0.cancel();
-        }
-    }
-
     let _guard = CancelOnDrop(control.clone());
     let task = SpawnedTask::spawn_blocking(move || work(&control));
     task.await.map_err(|error| exec_datafusion_err!("the computation did not finish: {error}"))?

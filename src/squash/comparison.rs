@@ -9,13 +9,12 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::{Itertools, chain, izip};
 use serde::{Deserialize, Serialize};
-use synopsis_numerics::Error;
 use synopsis_numerics::squash::{Batch, Errors, Method, Options, Regions, TAILS, Tally, Yardstick};
 
 use super::source::{floats, number};
 use super::{Estimates, Regression, Source, Squash, WEIGHT};
 use crate::fold::Fold;
-use crate::session::{Caller, from_numerics};
+use crate::session::Caller;
 
 /// The table's quantiles are found to one part in this many rows.
 const YARDSTICK_ROWS: usize = 1 << 16;
@@ -117,10 +116,7 @@ impl Comparison {
             options: Options { method, regions, points: Some(points), seed: self.seed, ..Options::new(1) },
         };
         let Some(survey) = squash.survey(caller).await? else { return Ok(None) };
-        let columns = match squash.solve(caller, survey).await? {
-            Err(Error::TooLarge(_)) => return Ok(None),
-            solved => solved.map_err(from_numerics)?,
-        };
+        let Some(columns) = squash.solve(caller, survey).await? else { return Ok(None) };
         Source::of_batch(RecordBatch::try_from_iter(squash.names().zip(columns))?, WEIGHT).map(Some)
     }
 }

@@ -16,10 +16,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{Expr, ident};
 use itertools::Itertools;
+use synopsis_numerics::Control;
 use synopsis_numerics::squash::{Next, Options, Regions, Response, Rows, Survey, plan};
 
 use crate::members::Encoder;
-use crate::session::{Caller, compute};
+use crate::session::{Caller, CancelOnDrop, from_numerics};
 pub(crate) use comparison::{Comparison, Line};
 use passes::{ReductionPass, Shape, SurveyPass};
 pub(crate) use regression::{Estimates, Regression};
@@ -104,32 +105,32 @@ impl Squash {
         }
     }
 
-    /// The rest of the work. Returns the strata, the continuous columns and the weights.
-    ///
-    /// The inner error is the numerics', which the caller may have a remedy for.
-    pub async fn solve(
-        &self,
-        caller: &Caller,
-        survey: Survey,
-    ) -> Result<synopsis_numerics::Result<Vec<ArrayRef>>> {
-        let survey = Arc::new(survey);
+    /// The rest of the work. Returns the strata, the continuous columns and the weights, or `None` if the
+    /// points asked for are too few.
+    pub async fn solve(&self, caller: &Caller, survey: Survey) -> Result<Option<Vec<ArrayRef>>> {
         let (options, responses) = (self.options.clone(), self.responses(&survey)?);
+        let survey = Arc::new(survey);
         let surveyed = Arc::clone(&survey);
-        let by_stratum =
-            match compute(move |control| Ok(plan(&surveyed, &options, responses, control))).await? {
-                Ok(Next::Done(rows)) => Ok(rows),
-                Ok(Next::Reduce(plan)) => {
-                    let pass = ReductionPass { shape: self.shape(), layout: plan.layout.clone() };
-                    let (reduction, survey) =
-                        (self.source.fold(caller, self.inputs(), pass).await?, Arc::clone(&survey));
-                    compute(move |control| Ok(plan.solve(&survey, reduction, control))).await?
-                }
-                Err(error) => Err(error),
-            };
-        match by_stratum {
-            Ok(by_stratum) => self.columns(&survey, &by_stratum).map(Ok),
-            Err(error) => Ok(Err(error)),
-        }
+        let next = caller
+            .compute(move |control| plan(&surveyed, &options, responses, control).map_err(from_numerics));
+        let by_stratum = match next.await? {
+            Next::Done(rows) => Some(rows),
+            Next::TooFewPoints => None,
+            Next::Reduce(plan) => {
+                let guard = CancelOnDrop(Control::default());
+                let pass = ReductionPass {
+                    shape: self.shape(),
+                    layout: plan.layout.clone(),
+                    control: guard.0.clone(),
+                };
+                let reduction = self.source.fold(caller, self.inputs(), pass).await?;
+                let survey = Arc::clone(&survey);
+                caller
+                    .compute(move |control| plan.solve(&survey, reduction, control).map_err(from_numerics))
+                    .await?
+            }
+        };
+        by_stratum.map(|by_stratum| self.columns(&survey, &by_stratum)).transpose()
     }
 
     /// See [`plan`].

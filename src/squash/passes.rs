@@ -144,6 +144,9 @@ impl Fold for SurveyPass {
 pub(super) struct ReductionPass {
     pub shape: Shape,
     pub layout: Layout,
+    /// DataFusion stops an aggregate only between batches, and recombining many moments takes far longer.
+    #[serde(skip)]
+    pub control: Control,
 }
 
 impl Fold for ReductionPass {
@@ -156,17 +159,19 @@ impl Fold for ReductionPass {
     }
 
     fn add(&self, state: &mut Reduction, strata: &mut Strata, columns: &[ArrayRef]) -> Result<()> {
-        let add =
-            |batch: &Batch, numbers: &[usize], keys: &[Key]| state.add(&self.layout, batch, numbers, keys);
+        let add = |batch: &Batch, numbers: &[usize], keys: &[Key]| {
+            state.add(&self.layout, batch, numbers, keys, &self.control)
+        };
         self.shape.read(strata, columns, add)?.map_err(from_numerics)
     }
 
     fn shrink(&self, state: &mut Reduction) -> Result<()> {
-        state.compact(&self.layout, &Control::default()).map_err(from_numerics)
+        state.compact(&self.layout, &self.control).map_err(from_numerics)
     }
 
     fn merge(&self, state: &mut Reduction, other: Reduction) {
-        state.merge(&self.layout, &other);
+        // It fails only when cancelled, and then nobody reads the state.
+        let _ = state.merge(&self.layout, &other, &self.control);
     }
 
     fn bytes(state: &Reduction) -> usize {

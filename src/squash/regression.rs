@@ -18,7 +18,7 @@ use super::keys::{self, Distinct, Groups};
 use super::source::{Source, floats, number};
 use crate::fold::Fold;
 use crate::numbers::value_type;
-use crate::session::{Caller, compute, from_numerics};
+use crate::session::{Caller, from_numerics};
 
 /// Each variable is a name, and an expression over columns that are not qualified.
 #[derive(Debug, Clone)]
@@ -85,11 +85,12 @@ impl Regression {
         loop {
             let pass = SumsPass { trial: newton.trial().clone(), levels: levels.clone() };
             let sums = source.fold(caller, inputs.clone(), pass).await?;
-            let (advanced, fit) = compute(move |control| {
-                let fit = newton.advance(&sums, control).map_err(from_numerics)?;
-                Ok((newton, fit))
-            })
-            .await?;
+            let (advanced, fit) = caller
+                .compute(move |control| {
+                    let fit = newton.advance(&sums, control).map_err(from_numerics)?;
+                    Ok((newton, fit))
+                })
+                .await?;
             match fit {
                 Some(fit) => return Ok(Estimates { names, fit }),
                 None => newton = advanced,

@@ -8,7 +8,6 @@
 //! 5. Effort is bounded by counted work: a small cube gets hundreds of starts, a large one a single start.
 
 use std::collections::VecDeque;
-use std::sync::OnceLock;
 
 use itertools::izip;
 use rand::SeedableRng;
@@ -19,7 +18,6 @@ use super::Options;
 use super::kernel::{Kernel, vectorized};
 use super::layout::Layout;
 use super::merge;
-use super::real::Real;
 use super::tally::{self, Tally, row, row_mut};
 use crate::{Control, Result};
 
@@ -40,6 +38,8 @@ const SETTLING: usize = 12;
 const RACE_WORK: f64 = 6e8;
 const REGROUP_WORK: f64 = 2e8;
 const POLISH_WORK: f64 = 1e8;
+/// The work between two reports of progress, which threads would otherwise contend for.
+const REPORTED_WORK: f64 = 1e6;
 const MOST_STARTS: usize = 512;
 /// The iterations of a race's first round.
 const FIRST_ROUND: usize = 24;
@@ -54,9 +54,9 @@ const BYTES_PER_START: usize = 16;
 const LEAST_PART: f64 = 1e-9;
 
 /// One start on its way up.
-pub(super) struct Climb {
+struct Climb {
     /// The result of the last good step.
-    pub model: Tally,
+    model: Tally,
     /// Where the next step starts, if not at `model`.
     ahead: Option<Tally>,
     /// Good steps since the momentum was dropped.
@@ -69,7 +69,7 @@ pub(super) struct Climb {
 }
 
 impl Climb {
-    pub fn new(model: Tally) -> Self {
+    fn new(model: Tally) -> Self {
         Self { model, ahead: None, streak: 0, iterations: 0, history: VecDeque::new(), double: false }
     }
 
@@ -86,20 +86,23 @@ impl Climb {
     }
 }
 
+/// The starts that [`RACE_WORK`] pays for.
+pub(super) fn affordable_starts(layout: &Layout, components: usize) -> usize {
+    ((RACE_WORK / (ITERATIONS_PER_START * layout.work(components))) as usize).clamp(1, MOST_STARTS)
+}
+
+/// The search for a model of one size.
 pub(super) struct Em<'a> {
     pub layout: &'a Layout,
     pub options: &'a Options,
     pub control: &'a Control,
-    single_shares: OnceLock<Vec<f32>>,
+    pub components: usize,
 }
 
-impl<'a> Em<'a> {
-    pub fn new(layout: &'a Layout, options: &'a Options, control: &'a Control) -> Self {
-        Self { layout, options, control, single_shares: OnceLock::new() }
-    }
-
-    /// The best model found. Splitting a `smaller` model gives some of the starts.
-    pub fn fit(&self, components: usize, smaller: Option<&Tally>) -> Result<Climb> {
+impl Em<'_> {
+    /// The best model found, and whether it converged. Splitting a `smaller` model gives some of the starts.
+    pub fn fit(&self, smaller: Option<&Tally>) -> Result<(Tally, bool)> {
+        let components = self.components;
         let start = |index: usize| {
             let rng = &mut self.rng(index);
             Climb::new(match smaller {
@@ -109,9 +112,8 @@ impl<'a> Em<'a> {
                 _ => tally::random(self.layout, components, rng),
             })
         };
-        let starts = self.options.restarts.unwrap_or(self.affordable_starts(components));
-        let heat = (HEAT_PARAMETERS / (components * self.layout.margins.len())).max(1);
-        let parameters = components * self.layout.margins.len();
+        let (starts, parameters) = (self.starts(), components * self.layout.margins.len());
+        let heat = (HEAT_PARAMETERS / parameters).max(1);
         let _memory =
             self.control.hold(parameters * (BYTES_PER_PARAMETER + starts.min(heat) * BYTES_PER_START))?;
         let mut winners = Vec::new();
@@ -121,22 +123,25 @@ impl<'a> Em<'a> {
         }
         let mut winner = self.regroup(winners.swap_remove(0), &mut self.rng(starts))?;
         self.advance(&mut winner, usize::MAX)?;
-        Ok(winner)
+        let converged = winner.gain() <= self.options.tolerance.unwrap_or(TOLERANCE);
+        Ok((winner.model, converged))
+    }
+
+    fn starts(&self) -> usize {
+        self.options.restarts.unwrap_or(affordable_starts(self.layout, self.components))
+    }
+
+    /// The [`Layout::work`] that the fit usually takes.
+    pub fn usual_work(&self) -> f64 {
+        let (racing, climbing) = (2 * FIRST_ROUND, PATIENCE + 2 * SETTLING);
+        let iterations = (self.starts() - 1) * racing.min(self.max_iterations());
+        (iterations + climbing.min(self.max_iterations())) as f64 * self.layout.work(self.components)
     }
 
     fn rng(&self, stream: usize) -> Xoshiro256PlusPlus {
         Xoshiro256PlusPlus::seed_from_u64(
             self.options.seed.wrapping_mul(1 << 32 | 1).wrapping_add(stream as u64),
         )
-    }
-
-    pub fn affordable_starts(&self, components: usize) -> usize {
-        let starts = RACE_WORK / (ITERATIONS_PER_START * self.layout.work(components));
-        (starts as usize).clamp(1, MOST_STARTS)
-    }
-
-    pub fn has_converged(&self, climb: &Climb) -> bool {
-        climb.gain() <= self.options.tolerance.unwrap_or(TOLERANCE)
     }
 
     /// The most promising of `climbs`.
@@ -155,7 +160,7 @@ impl<'a> Em<'a> {
 
     /// Moves components from where they are spare to where they are lacking, while that helps.
     fn regroup(&self, mut best: Climb, rng: &mut Xoshiro256PlusPlus) -> Result<Climb> {
-        let (layout, components) = (self.layout, best.model.ncols());
+        let Self { layout, components, .. } = *self;
         let work = 3.0 * SETTLING as f64 * layout.work(components);
         if merge::work(layout, components) > 2.0 * work || 2 * best.model.len() > self.options.max_parameters
         {
@@ -185,10 +190,12 @@ impl<'a> Em<'a> {
         self.options.max_iterations.unwrap_or(MAX_ITERATIONS)
     }
 
-    /// Iterates until the climb is done, or has had `until` iterations. A climb may start from any model.
-    pub fn advance(&self, climb: &mut Climb, until: usize) -> Result<()> {
+    /// Iterates until the climb is done, or has had `until` iterations.
+    fn advance(&self, climb: &mut Climb, until: usize) -> Result<()> {
         let until = until.min(self.max_iterations());
-        let cheap_iterations = (POLISH_WORK / self.layout.work(climb.model.ncols())) as usize;
+        let work = self.layout.work(climb.model.ncols());
+        let cheap_iterations = (POLISH_WORK / work) as usize;
+        let mut unreported = 0.0;
         while climb.iterations < until {
             let default = match climb.iterations {
                 done if done < cheap_iterations => FINE_TOLERANCE,
@@ -205,19 +212,28 @@ impl<'a> Em<'a> {
                 break;
             }
             self.step(climb)?;
+            unreported += work;
+            if unreported > REPORTED_WORK {
+                self.report(std::mem::take(&mut unreported));
+            }
         }
+        self.report(unreported);
         Ok(())
+    }
+
+    /// Progress slows in its last fifth, since a fit may take longer than usual.
+    fn report(&self, work: f64) {
+        self.control.advance(work / self.usual_work() * (5.0 * (1.0 - self.control.done())).min(1.0));
     }
 
     fn step(&self, climb: &mut Climb) -> Result<()> {
         let ahead = climb.ahead.take();
         let from = ahead.as_ref().unwrap_or(&climb.model);
+        let Self { layout, control, .. } = *self;
         let (next, log_likelihood) = if climb.double {
-            Kernel::new(self.layout, from, self.control).share_out(&self.layout.shares)?
+            Kernel::new(layout, from, control).share_out(&layout.shares)?
         } else {
-            let single = |share: &f64| share.max(f32::FLOOR) as f32;
-            let shares = self.single_shares.get_or_init(|| self.layout.shares.iter().map(single).collect());
-            Kernel::new(self.layout, from, self.control).share_out(shares)?
+            Kernel::new(layout, from, control).share_out(layout.single_shares())?
         };
         climb.iterations += 1;
         if ahead.is_some() && log_likelihood < climb.log_likelihood() {
@@ -232,7 +248,7 @@ impl<'a> Em<'a> {
         let momentum = climb.streak as f64 / (climb.streak as f64 + 3.0);
         vectorized(
             #[inline(always)]
-            || extrapolate(&self.layout.margins, &mut climb.model, &mut previous, momentum),
+            || extrapolate(&layout.margins, &mut climb.model, &mut previous, momentum),
         );
         climb.ahead = (climb.streak > 0).then_some(previous);
         climb.streak += 1;

@@ -10,7 +10,7 @@ use ndarray::{Array2, ArrayView1, Zip, s};
 use super::kernel::Kernel;
 use super::layout::Layout;
 use super::model::{Effects, Factors, Nmf};
-use super::tally::{self, Tally, row_mut};
+use super::tally::{self, Tally, ratio, row_mut};
 use crate::{Cells, Control, Measure, Result};
 
 /// A component that holds less than this part of a member's lightest cell loses the member.
@@ -23,10 +23,10 @@ pub(super) const ROUNDING_LOSS: f64 = 2e-5;
 
 /// The finished model, and its log-likelihood per fact.
 pub(super) fn finish(cells: &Cells, layout: &Layout, model: Tally, control: &Control) -> Result<(Nmf, f64)> {
-    let by_weight = |shares: &Tally| tally::by_weight(layout, shares);
-    let (mut model, mut shares, before) = last_step(cells, layout, model, by_weight, control)?;
+    let (model, mut shares, before) = last_step(cells, layout, model, control)?;
+    let mut model = model.heaviest_first();
     if shares.len() > UNROUNDED {
-        model.round(ROUNDING_LOSS * deviance(layout, before) * cells.total());
+        model.round(ROUNDING_LOSS * layout.deviance(before) * cells.total());
         for (profile, members) in model.facts.profiles.iter().zip(&layout.dimensions) {
             shares.slice_mut(s![members.clone(), ..]).assign(&(profile * &ArrayView1::from(model.weights())));
         }
@@ -35,19 +35,11 @@ pub(super) fn finish(cells: &Cells, layout: &Layout, model: Tally, control: &Con
     Ok((model, log_likelihood))
 }
 
-/// G² per fact, from the log-likelihood per fact.
-pub(super) fn deviance(layout: &Layout, log_likelihood: f64) -> f64 {
-    let saturated: f64 = layout.shares.iter().filter(|&&x| x > 0.0).map(|x| x * x.ln()).sum();
-    2.0 * (saturated - log_likelihood).max(0.0)
-}
-
-/// The unrounded model with its components in the `order` picked, its shares, and the log-likelihood per
-/// fact before the step.
+/// The unrounded model, its shares, and the log-likelihood per fact before the step.
 pub(super) fn last_step(
     cells: &Cells,
     layout: &Layout,
     mut model: Tally,
-    order: impl FnOnce(&Tally) -> Vec<usize>,
     control: &Control,
 ) -> Result<(Nmf, Tally, f64)> {
     let total = cells.total();
@@ -59,13 +51,11 @@ pub(super) fn last_step(
     drop(model);
     let (mut shares, before) = kernel.share_out(&layout.shares)?;
     prune(&mut shares, &lightest, RESIDUE / total);
-    let order = order(&shares);
-    let shares = tally::columns(&shares, &order);
 
     // The parts of a column's values, in units of the largest so that nothing overflows; and that unit.
     let share_out = |values: &[f64]| -> Result<(Tally, f64)> {
         let unit = values.iter().fold(f64::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
-        let mut parts = tally::columns(&kernel.share_out(&layout.arrange(values, unit))?.0, &order);
+        let (mut parts, _) = kernel.share_out(&layout.arrange(values, unit))?;
         Zip::from(&mut parts).and(&shares).for_each(|part, &share| *part *= f64::from(share > 0.0));
         Ok((parts, unit))
     };
@@ -117,18 +107,17 @@ fn by_dimension(layout: &Layout, matrix: &Array2<f64>) -> impl Iterator<Item = A
 }
 
 fn factors(layout: &Layout, tally: &Tally, unit: f64) -> Factors {
-    let part = |value: f64, total: f64| if total > 0.0 { value / total } else { 0.0 };
     let weights = tally::totals(tally, &layout.dimensions[0]);
     let total: f64 = weights.iter().sum();
     let normalize = |(mut profile, members): (Array2<f64>, _)| {
         Zip::from(&mut profile)
             .and_broadcast(&tally::totals(tally, members))
-            .for_each(|p, &t| *p = part(*p, t));
+            .for_each(|p, &t| *p = ratio(*p, t));
         profile
     };
     Factors {
         total: total * unit,
-        weights: weights.iter().map(|&weight| part(weight, total)).collect(),
+        weights: weights.iter().map(|&weight| ratio(weight, total)).collect(),
         profiles: by_dimension(layout, tally).zip(&layout.dimensions).map(normalize).collect(),
     }
 }

@@ -307,10 +307,10 @@ mod tests {
             let codes = (0..dimensions).map(|_| (0..400).map(|_| rng.random_range(0..9)).collect()).collect();
             let cells = Cells { shape: vec![9; dimensions], codes, facts: vec![1.0; 400], measures: vec![] };
             let layout = Layout::new(&cells.merged(), &control).unwrap();
-            let single: Vec<f32> = layout.shares.iter().map(|&share| share as f32).collect();
             let (mut model, mut last) = (tally::random(&layout, components, rng), f64::MIN);
             for _ in 0..30 {
-                let (rough, _) = Kernel::new(&layout, &model, &control).share_out(&single).unwrap();
+                let (rough, _) =
+                    Kernel::new(&layout, &model, &control).share_out(layout.single_shares()).unwrap();
                 let (next, now) = Kernel::new(&layout, &model, &control).share_out(&layout.shares).unwrap();
                 assert!(now > last - 1e-10, "{now} after {last}");
                 assert!((rough - &next).iter().all(|gap| gap.abs() < 1e-5));

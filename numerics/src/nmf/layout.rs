@@ -6,14 +6,16 @@
 //! 4. Runs are cut into *chunks*, the unit of parallel work. The cuts depend on the data alone.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::real::Real;
 use crate::{Cells, Control, Ranks, Result};
 
 /// The tail rows of a run this long stay in the first-level cache.
-pub(super) const LONGEST_RUN: usize = 64;
+const LONGEST_RUN: usize = 64;
 /// A product of this many probabilities is far from underflow.
 const MOST_FUSED: usize = 8;
 
@@ -37,6 +39,9 @@ pub(super) struct Layout {
     pub shared_rows: usize,
     /// Each cell's share of the facts.
     pub shares: Vec<f64>,
+    single_shares: OnceLock<Vec<f32>>,
+    /// The saturated model's log-likelihood per fact.
+    pub saturated: f64,
     /// Each cell's position in the source.
     order: Vec<u32>,
 }
@@ -97,9 +102,12 @@ impl Layout {
             tails: order.iter().map(|&cell| ranks[0].of_row[cell as usize]).collect(),
             chunks: Vec::new(),
             shares: Vec::new(),
+            single_shares: OnceLock::new(),
+            saturated: 0.0,
             order,
         };
         layout.shares = layout.arrange(&cells.facts, total);
+        layout.saturated = layout.shares.iter().filter(|&&share| share > 0.0).map(|x| x * x.ln()).sum();
         layout.chunks = layout.cut();
         let mut margins = std::mem::take(&mut layout.margins);
         for (members, share) in layout.rows().zip(&layout.row_shares) {
@@ -111,6 +119,21 @@ impl Layout {
     /// A column of the source in this order of cells, divided by `unit`.
     pub fn arrange(&self, values: &[f64], unit: f64) -> Vec<f64> {
         self.order.iter().map(|&cell| values[cell as usize] / unit).collect()
+    }
+
+    /// The cells' shares in single precision.
+    pub fn single_shares(&self) -> &[f32] {
+        self.single_shares.get_or_init(|| self.shares.iter().map(|x| x.max(f32::FLOOR) as f32).collect())
+    }
+
+    /// G² per fact, from the log-likelihood per fact.
+    pub fn deviance(&self, log_likelihood: f64) -> f64 {
+        2.0 * (self.saturated - log_likelihood).max(0.0)
+    }
+
+    /// The free parameters of a model.
+    pub fn parameters(&self, components: usize) -> f64 {
+        (components * (1 + self.margins.len() - self.dimensions.len()) - 1) as f64
     }
 
     /// The members of each row of each block.

@@ -27,6 +27,9 @@ pub(crate) use update::update;
 
 use crate::{Cells, Control, Error, Fitted, Result};
 
+/// About the part of a fit that arranging the cells takes.
+const LAYOUT_SHARE: f64 = 0.05;
+
 /// Fits a model to the cells by maximum likelihood.
 pub fn fit(cells: &Cells, options: &Options, control: &Control) -> Result<Fitted<Nmf>> {
     options.validate()?;
@@ -36,8 +39,8 @@ pub fn fit(cells: &Cells, options: &Options, control: &Control) -> Result<Fitted
         _ => 1,
     };
     let most = options.most_components(cells, needed)?;
-    let layout = layout::Layout::new(cells, control)?;
-    search::Search::new(cells, em::Em::new(&layout, options, control)).run(most)
+    let layout = layout::Layout::new(cells, &control.part(LAYOUT_SHARE))?;
+    search::Search::new(cells, &layout, options, &control.part(1.0 - LAYOUT_SHARE)).run(most)
 }
 
 pub(crate) fn check_cells(cells: &Cells) -> Result<()> {

@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayView2};
 
 use super::marginal;
-use super::tally::row;
+use super::tally::{self, row};
 use crate::{Axis, Cells, Control, Estimator, Request, Result};
 
 /// A mixture of components, within each of which the dimensions are independent.
@@ -91,6 +91,24 @@ impl Nmf {
             (best as u32, odds[best] / odds.iter().sum::<f64>())
         };
         (0..codes.first().map_or(0, Vec::len)).map(likeliest).unzip()
+    }
+
+    pub(super) fn heaviest_first(&self) -> Self {
+        let order = tally::by_weight(self.weights());
+        let values = |values: &[f64]| order.iter().map(|&m| values[m]).collect();
+        let matrices =
+            |all: &[Array2<f64>]| all.iter().map(|matrix| tally::columns(matrix, &order)).collect();
+        let factors = |Factors { total, weights, profiles }: &Factors| Factors {
+            total: *total,
+            weights: values(weights),
+            profiles: matrices(profiles),
+        };
+        let effects = |Effects { counts, means, offsets }: &Effects| Effects {
+            counts: counts.as_ref().map(factors),
+            means: values(means),
+            offsets: matrices(offsets),
+        };
+        Self { facts: factors(&self.facts), measures: self.measures.iter().map(effects).collect() }
     }
 
     /// The free parameters that are not zero.

@@ -5,14 +5,17 @@
 //! 2. Growth stops once G² is low enough, or the criterion has got worse (twice running, in steps of one).
 //! 3. The gaps beside the best M are halved until they close, or are within an eighth of M on a costly cube.
 
+use std::iter::successors;
+
 use ndarray::Array2;
 
-use super::em::Em;
+use super::em::{Em, affordable_starts};
 use super::finish::finish;
 use super::kernel::Kernel;
+use super::layout::Layout;
 use super::tally::Tally;
-use super::{Components, Nmf};
-use crate::{Candidate, Cells, Error, Fitted, Result, Score};
+use super::{Components, Nmf, Options};
+use crate::{Candidate, Cells, Control, Error, Fitted, Result, Score};
 
 /// The most components that selection tries.
 const MOST_SELECTED: usize = 256;
@@ -35,31 +38,29 @@ impl Trial {
 
 pub(super) struct Search<'a> {
     cells: &'a Cells,
-    em: Em<'a>,
+    layout: &'a Layout,
+    options: &'a Options,
+    control: &'a Control,
     total: f64,
-    /// The saturated model's log-likelihood per fact.
-    saturated: f64,
     /// In the order tried.
     trials: Vec<Trial>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(cells: &'a Cells, em: Em<'a>) -> Self {
-        let total = cells.total();
-        let saturated = em.layout.shares.iter().filter(|&&share| share > 0.0).map(|x| x * x.ln()).sum();
-        Self { cells, em, total, saturated, trials: Vec::new() }
+    pub fn new(cells: &'a Cells, layout: &'a Layout, options: &'a Options, control: &'a Control) -> Self {
+        Self { cells, layout, options, control, total: cells.total(), trials: Vec::new() }
     }
 
     /// The model that the options ask for, of at most `most` components.
     pub fn run(mut self, most: usize) -> Result<Fitted<Nmf>> {
-        let (model, converged) = match self.em.options.components {
-            Components::Fixed(components) => self.climb(components.min(most))?,
+        let (model, converged) = match self.options.components {
+            Components::Fixed(components) => self.climb(components.min(most), self.control)?,
             _ => {
                 let best = self.select(most.min(MOST_SELECTED))?;
                 (self.trials[best].model.clone(), self.trials[best].converged)
             }
         };
-        let (model, per_fact) = finish(self.cells, self.em.layout, model, self.em.control)?;
+        let (model, per_fact) = finish(self.cells, self.layout, model, self.control)?;
         let score = self.score(model.components(), per_fact);
         let candidate = |components: usize, tried: Score| {
             let chosen = components == model.components();
@@ -74,7 +75,7 @@ impl<'a> Search<'a> {
             description: describe(model.components()),
             score,
             nonzero_parameters: model.nonzero_parameters(),
-            log_likelihood: per_fact.min(self.saturated) * self.total,
+            log_likelihood: per_fact.min(self.layout.saturated) * self.total,
             converged,
             search,
             model,
@@ -85,23 +86,23 @@ impl<'a> Search<'a> {
     fn select(&mut self, most: usize) -> Result<usize> {
         let mut components = 1;
         loop {
-            self.try_size(components)?;
+            self.try_size(components, most)?;
             let single_step = components < SINGLE_STEPS && self.is_cheap(components);
             let patience = if single_step { 2 } else { 1 };
             let best = self.best();
             let next = if single_step { components + 1 } else { 2 * components }.min(most);
             // Not even a perfect fit of more components would be better.
-            let hopeless =
-                self.cost(self.score(components + 1, self.saturated)) >= self.cost(self.trials[best].score);
-            let worse = matches!(self.em.options.components, Components::Best(_))
-                && best + patience < self.trials.len();
+            let hopeless = self.cost(self.score(components + 1, self.layout.saturated))
+                >= self.cost(self.trials[best].score);
+            let worse =
+                matches!(self.options.components, Components::Best(_)) && best + patience < self.trials.len();
             if components == most || hopeless || worse {
                 break;
             }
             components = next;
         }
         let last = &self.trials[self.trials.len() - 1];
-        if let Components::WithinG2(limit) = self.em.options.components
+        if let Components::WithinG2(limit) = self.options.components
             && self.cost(self.trials[self.best()].score).is_infinite()
         {
             return Err(Error::TooLarge(format!(
@@ -111,7 +112,8 @@ impl<'a> Search<'a> {
             )));
         }
         while let Some(components) = self.widest_gap() {
-            self.try_size(components)?;
+            // A few more fits of about this size usually follow.
+            self.try_size(components, 2 * components)?;
         }
         Ok(self.best())
     }
@@ -122,7 +124,7 @@ impl<'a> Search<'a> {
         let at = best.components();
         let sizes = || self.trials.iter().map(Trial::components);
         let below = sizes().filter(|&m| m < at).max();
-        let may_win = self.cost(self.score(at + 1, self.saturated)) < self.cost(best.score);
+        let may_win = self.cost(self.score(at + 1, self.layout.saturated)) < self.cost(best.score);
         let above = sizes().filter(|&m| m > at && may_win).min();
         // A criterion that is still falling at the largest size is lowest there.
         if may_win && above.is_none() {
@@ -134,12 +136,12 @@ impl<'a> Search<'a> {
     }
 
     fn is_cheap(&self, components: usize) -> bool {
-        self.em.affordable_starts(components) >= 32
+        affordable_starts(self.layout, components) >= 32
     }
 
     /// What selection minimizes.
     fn cost(&self, score: Score) -> f64 {
-        match self.em.options.components {
+        match self.options.components {
             // With less than one fact in all, BIC would reward parameters.
             Components::Best(criterion) => score.cost(criterion, self.total.max(1.0)),
             Components::WithinG2(limit) if score.g2 > limit.max(EXACT_G2 * self.total) => f64::INFINITY,
@@ -152,17 +154,26 @@ impl<'a> Search<'a> {
         (0..self.trials.len()).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0)
     }
 
-    fn try_size(&mut self, components: usize) -> Result<()> {
-        let (model, converged) = self.climb(components)?;
-        let Em { layout, control, .. } = self.em;
-        let (model, per_fact) = Kernel::new(layout, &model, control).share_out(&layout.shares)?;
+    /// Progress is reported as if sizes went on doubling up to `most`, with one more fit like this one.
+    fn try_size(&mut self, components: usize, most: usize) -> Result<()> {
+        let work = |components| self.em(components, self.control).usual_work();
+        let later: f64 =
+            successors(Some(components), |&m| (m < most).then_some(most.min(2 * m))).map(work).sum();
+        let share = (1.0 - self.control.done()) * work(components) / (work(components) + later);
+        let (model, converged) = self.climb(components, &self.control.part(share))?;
+        let (model, per_fact) =
+            Kernel::new(self.layout, &model, self.control).share_out(&self.layout.shares)?;
         self.trials.push(Trial { model, score: self.score(components, per_fact), converged });
         Ok(())
     }
 
+    fn em(&self, components: usize, control: &'a Control) -> Em<'a> {
+        Em { layout: self.layout, options: self.options, control, components }
+    }
+
     /// The best model found of this size, and whether it converged.
-    fn climb(&self, components: usize) -> Result<(Tally, bool)> {
-        let layout = self.em.layout;
+    fn climb(&self, components: usize, control: &Control) -> Result<(Tally, bool)> {
+        let layout = self.layout;
         if components == 1 {
             return Ok((Array2::from_shape_fn((layout.margins.len(), 1), |(m, _)| layout.margins[m]), true));
         }
@@ -171,14 +182,12 @@ impl<'a> Search<'a> {
         }
         let smaller = self.trials.iter().filter(|trial| trial.components() < components);
         let smaller = smaller.max_by_key(|trial| trial.components()).map(|trial| &trial.model);
-        let climb = self.em.fit(components, smaller)?;
-        let converged = self.em.has_converged(&climb);
-        Ok((climb.model, converged))
+        self.em(components, control).fit(smaller)
     }
 
     fn component_per_cell(&self) -> Tally {
-        let mut model = Array2::zeros((self.em.layout.margins.len(), self.cells.len()));
-        for (codes, members) in self.cells.codes.iter().zip(&self.em.layout.dimensions) {
+        let mut model = Array2::zeros((self.layout.margins.len(), self.cells.len()));
+        for (codes, members) in self.cells.codes.iter().zip(&self.layout.dimensions) {
             for (cell, (&code, facts)) in codes.iter().zip(&self.cells.facts).enumerate() {
                 model[[members.start + code as usize, cell]] = facts / self.total;
             }
@@ -187,9 +196,8 @@ impl<'a> Search<'a> {
     }
 
     fn score(&self, components: usize, log_likelihood_per_fact: f64) -> Score {
-        let per_component = 1 + self.cells.shape.iter().map(|members| members - 1).sum::<usize>();
-        let g2 = 2.0 * (self.saturated - log_likelihood_per_fact).max(0.0) * self.total;
-        Score { parameters: (components * per_component - 1) as f64, g2 }
+        let g2 = self.layout.deviance(log_likelihood_per_fact) * self.total;
+        Score { parameters: self.layout.parameters(components), g2 }
     }
 }
 

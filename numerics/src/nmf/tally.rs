@@ -38,9 +38,13 @@ pub(super) fn totals(tally: &Tally, members: &Range<usize>) -> Vec<f64> {
     tally.slice(s![members.clone(), ..]).sum_axis(Axis(0)).to_vec()
 }
 
+/// A part of nothing is 0.
+pub(super) fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
 /// The components, heaviest first.
-pub(super) fn by_weight(layout: &Layout, tally: &Tally) -> Vec<usize> {
-    let weights = totals(tally, &layout.dimensions[0]);
+pub(super) fn by_weight(weights: &[f64]) -> Vec<usize> {
     (0..weights.len()).sorted_by(|&a, &b| weights[b].total_cmp(&weights[a])).collect()
 }
 
@@ -57,7 +61,8 @@ pub(super) fn split(
     components: usize,
     rng: &mut Xoshiro256PlusPlus,
 ) -> Tally {
-    let parents = by_weight(layout, tally).into_iter().cycle().take(components).collect_vec();
+    let parents =
+        by_weight(&totals(tally, &layout.dimensions[0])).into_iter().cycle().take(components).collect_vec();
     let mut split = columns(tally, &parents);
     for (member, margin) in layout.margins.iter().enumerate() {
         let shares = row_mut(&mut split, member);

@@ -4,22 +4,22 @@
 //! 2. EM shares out the added cells under the model of both, which teaches it the new members.
 //! 3. The two sets of shares add up, and so do the measures' sums. One-way margins stay exact.
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use ndarray::{Array1, Array2, s};
 
 use super::check_cells;
-use super::finish::{ROUNDING_LOSS, UNROUNDED, deviance, last_step};
+use super::finish::{ROUNDING_LOSS, UNROUNDED, last_step};
 use super::kernel::Kernel;
 use super::layout::Layout;
 use super::model::{Effects, Factors, Nmf};
-use super::real::Real;
-use super::tally::{self, Tally};
+use super::tally::{Tally, ratio};
 use crate::{Cells, Control, Fitted, Result, Score};
 
 /// The part of a member's added facts that each component starts with, by weight, so that it can win more.
 const OPENING: f64 = 0.01;
 /// The gain in log-likelihood per fact of the whole cube at which EM stops.
 const TOLERANCE: f64 = 5e-4;
+const USUAL_ITERATIONS: f64 = 8.0;
 const MAX_ITERATIONS: usize = 200;
 
 /// The model of its own cells and of `added`, without a description, a likelihood or G².
@@ -34,22 +34,21 @@ pub(crate) fn update(
 ) -> Result<Fitted<Nmf>> {
     check_cells(added)?;
     super::Options { max_parameters, ..Default::default() }.most_components(added, model.components())?;
-    let layout = Layout::new(added, control)?;
-    let (both, converged) = climb(&model.facts, added.total(), &layout, control)?;
-    let (later, shares, log_likelihood) =
-        last_step(added, &layout, both, |_| (0..model.components()).collect(), control)?;
+    // EM usually takes few iterations here, so the steps around it count for much.
+    let layout = Layout::new(added, &control.part(0.2))?;
+    let (both, converged) = climb(&model.facts, added.total(), &layout, &control.part(0.5))?;
+    let (later, shares, log_likelihood) = last_step(added, &layout, both, &control.part(0.3))?;
     let mut model = merge(model, &later);
     if let Some(shrink) = shrink {
         model = shrink(&model)?;
     } else if shares.len() > UNROUNDED {
         // A few added cells are far from any model, which says nothing of the whole cube's G².
-        model.round(ROUNDING_LOSS * deviance(&layout, log_likelihood).min(1.0) * model.facts.total);
+        model.round(ROUNDING_LOSS * layout.deviance(log_likelihood).min(1.0) * model.facts.total);
     }
     let model = model.heaviest_first();
-    let per_component = 1 + added.shape.iter().map(|members| members - 1).sum::<usize>();
     Ok(Fitted {
         description: String::new(),
-        score: Score { parameters: (model.components() * per_component - 1) as f64, g2: f64::NAN },
+        score: Score { parameters: layout.parameters(model.components()), g2: f64::NAN },
         nonzero_parameters: model.nonzero_parameters(),
         log_likelihood: f64::NAN,
         converged,
@@ -66,10 +65,11 @@ fn climb(earlier: &Factors, added: f64, layout: &Layout, control: &Control) -> R
     }
     let opening = |(member, m): (usize, usize)| OPENING * layout.margins[member] * earlier.weights[m];
     let mut both = &fixed + &Tally::from_shape_fn(fixed.dim(), opening);
-    let shares = layout.shares.iter().map(|share| share.max(f32::FLOOR) as f32).collect_vec();
     let mut previous = f64::NEG_INFINITY;
     for _ in 0..MAX_ITERATIONS {
-        let (later, log_likelihood) = Kernel::new(layout, &both, control).share_out(&shares)?;
+        let (later, log_likelihood) =
+            Kernel::new(layout, &both, control).share_out(layout.single_shares())?;
+        control.advance((1.0 - control.done()) / USUAL_ITERATIONS);
         both = later + &fixed;
         if (log_likelihood - previous) * added / (added + earlier.total) <= TOLERANCE {
             return Ok((both, true));
@@ -94,10 +94,6 @@ fn padded(matrix: &Array2<f64>, rows: usize) -> Array2<f64> {
     let mut padded = Array2::zeros((rows, matrix.ncols()));
     padded.slice_mut(s![..matrix.nrows(), ..]).assign(matrix);
     padded
-}
-
-fn ratio(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
 }
 
 /// Adds up two models, component by component. The later one has all the members.
@@ -146,25 +142,4 @@ fn merge_averages(effects: [&Effects; 2], counts: [&Factors; 2]) -> (Vec<f64>, V
         offsets
     };
     (means.to_vec(), counts[1].profiles.iter().enumerate().map(offsets).collect())
-}
-
-impl Nmf {
-    fn heaviest_first(&self) -> Self {
-        let weights = self.weights();
-        let order = (0..weights.len()).sorted_by(|&a, &b| weights[b].total_cmp(&weights[a])).collect_vec();
-        let values = |values: &[f64]| order.iter().map(|&m| values[m]).collect();
-        let matrices =
-            |all: &[Array2<f64>]| all.iter().map(|matrix| tally::columns(matrix, &order)).collect();
-        let factors = |Factors { total, weights, profiles }: &Factors| Factors {
-            total: *total,
-            weights: values(weights),
-            profiles: matrices(profiles),
-        };
-        let effects = |Effects { counts, means, offsets }: &Effects| Effects {
-            counts: counts.as_ref().map(factors),
-            means: values(means),
-            offsets: matrices(offsets),
-        };
-        Self { facts: factors(&self.facts), measures: self.measures.iter().map(effects).collect() }
-    }
 }

@@ -105,6 +105,11 @@ impl<'a> Chart<'a> {
         self.functions.sums(self.variables(coordinates), weights)
     }
 
+    /// The most memory that [`Chart::values`] takes.
+    pub fn bytes_of_values(&self, points: usize) -> usize {
+        2 * self.functions.len() * points * size_of::<f64>()
+    }
+
     /// For each function, its value at each of `points` points.
     pub fn values(&self, coordinates: Vec<Vec<f64>>, points: usize) -> Vec<Vec<f64>> {
         let blocks = points.next_multiple_of(LANES);

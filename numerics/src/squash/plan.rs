@@ -5,19 +5,17 @@ use itertools::Itertools;
 use super::chart::Space;
 use super::options::{DEFAULT_MAX_POINTS, Method, Options};
 use super::pilot::{Pilot, Response};
-use super::pseudo_points::step_work;
+use super::pseudo_points::{USUAL_STEPS, step_work};
 use super::reduction::Layout;
 use super::regions::{Forest, Regions, View, grow};
 use super::rows::{Range, Rows, standard};
 use super::survey::{Stratum, Survey};
 use super::transform::Map;
 use crate::glm::Family;
-use crate::{Control, Error, Result};
+use crate::{Control, Result};
 
 /// The multiplications that the search for pseudo-points may take in all: a few seconds of one core.
 pub(super) const TOTAL_WORK: f64 = 2e11;
-/// The steps that one region's search usually takes.
-const USUAL_STEPS: f64 = 60.0;
 /// Up to this many strata, it is quicker to try too few points than to doubt them.
 const FEW_STRATA: usize = 16;
 
@@ -71,17 +69,6 @@ impl Need {
     }
 }
 
-/// The only [`Error::TooLarge`] of squashing. [`Need::sure`] is the remedy.
-pub(super) fn too_few(points: usize, strata: usize, options: &Options) -> Error {
-    let subject = if strata == 1 { "one stratum".to_string() } else { format!("{strata} strata") };
-    let closest = !options.method.returns_real_rows() && points >= strata;
-    Error::TooLarge(format!(
-        "{points} points are too few for {subject} at order {}{}",
-        options.order,
-        if closest { ", unless exact => false accepts the closest match" } else { "" }
-    ))
-}
-
 /// What follows the first pass.
 #[derive(Debug)]
 pub enum Next {
@@ -89,6 +76,8 @@ pub enum Next {
     Done(Vec<Rows>),
     /// A second pass by the plan's layout, and then [`Plan::solve`].
     Reduce(Box<Plan>),
+    /// The points asked for cannot do. [`Need::sure`] is the remedy.
+    TooFewPoints,
 }
 
 #[derive(Debug)]
@@ -115,11 +104,13 @@ pub fn plan(survey: &Survey, options: &Options, responses: Vec<Response>, contro
     let need = Need::of(survey, options);
     let hopeless = options.exact && points < need.least && strata > FEW_STRATA;
     let budget = match options.points {
-        Some(_) if points < strata || hopeless => return Err(too_few(points, strata, options)),
+        Some(_) if points < strata || hopeless => return Ok(Next::TooFewPoints),
         Some(_) => points,
         None => points.max(need.usual),
     };
 
+    // The survey, its weighted samples, and those in the trees' coordinates.
+    let _memory = control.hold(2 * survey.bytes())?;
     let samples = survey.strata.iter().map(Stratum::weighted_sample).collect_vec();
     let space = space(survey, options, &samples);
     let (view, forest) = if options.regions == Regions::None || survey.columns == 0 {

@@ -22,16 +22,8 @@ const ROUNDED_TOLERANCE: f64 = 5e-10;
 /// In a least-squares match, an error counts this much less than one of the degree below.
 const PRIORITY_PER_DEGREE: f64 = 0.03;
 
-/// How hard to try for one region.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Effort {
-    /// Multiplications, roughly.
-    pub work: f64,
-    /// How often an attempt at one point less than the best so far may fail.
-    pub retries: usize,
-    /// No fewer points than this are wanted.
-    pub enough: usize,
-}
+/// The steps that one region's search usually takes.
+pub(super) const USUAL_STEPS: f64 = 60.0;
 
 /// The work of one step, for `functions` functions of `points` points in `columns` columns.
 pub(super) fn step_work(functions: usize, columns: usize, points: usize) -> f64 {
@@ -40,20 +32,27 @@ pub(super) fn step_work(functions: usize, columns: usize, points: usize) -> f64 
     k * k * (unknowns + k / 3.0) + 40.0 * k * unknowns + 2e4
 }
 
-/// The fewest points found that match the finished `region`.
-pub(super) fn matching(space: &Space, region: &Region, effort: Effort, control: &Control) -> Result<Rows> {
-    if region.rows.len() <= effort.enough {
+/// The fewest points found that match the finished `region`, within about `work` multiplications. An
+/// attempt at one point less than the best so far may fail `retries` times.
+pub(super) fn matching(
+    space: &Space,
+    region: &Region,
+    work: f64,
+    retries: usize,
+    control: &Control,
+) -> Result<Rows> {
+    if region.rows.len() <= 1 {
         return Ok(region.rows.clone());
     }
-    let mut problem = Problem::new(space, region, effort.work, control);
+    let mut problem = Problem::new(space, region, work, control)?;
     let columns = problem.chart.axes.len();
     let fewest = space.basis.fewest_points(columns, space.order);
     // Fewer rows than functions mean dependent functions, which need fewer points too.
     let by_rank = region.rows.len().div_ceil(2);
-    let mut goal = space.basis.usual_points(columns, space.order).min(by_rank.max(fewest)).max(effort.enough);
+    let mut goal = space.basis.usual_points(columns, space.order).min(by_rank.max(fewest));
     let mut best = (problem.start(), region.rows.clone());
     let mut failures = 0;
-    while problem.work > 0.0 && best.1.len() > effort.enough {
+    while problem.work > 0.0 && best.1.len() > 1 {
         goal = goal.min(best.1.len() - 1);
         let last_step = goal + 1 == best.1.len();
         let mut points = best.0.clone();
@@ -61,12 +60,12 @@ pub(super) fn matching(space: &Space, region: &Region, effort: Effort, control: 
         let matched = problem.descend(&mut points, None)?;
         if let Some(rows) = matched.then(|| problem.checked_rows(&points)).flatten() {
             (best, failures) = ((points, rows), 0);
-            if effort.retries == 0 {
+            if retries == 0 {
                 break;
             }
         } else if !last_step {
             goal += (goal / 6).max(1);
-        } else if failures + 1 >= effort.retries || goal < fewest {
+        } else if failures + 1 >= retries || goal < fewest {
             break;
         } else {
             failures += 1;
@@ -83,7 +82,7 @@ pub(super) fn closest(
     work: f64,
     control: &Control,
 ) -> Result<Rows> {
-    let mut problem = Problem::new(space, region, work, control);
+    let mut problem = Problem::new(space, region, work, control)?;
     let mut points = problem.start();
     problem.join(&mut points, count, 0);
     let degrees = problem.chart.functions.degrees.clone();
@@ -117,8 +116,9 @@ struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    fn new(space: &'a Space, region: &'a Region, work: f64, control: &'a Control) -> Self {
+    fn new(space: &'a Space, region: &'a Region, work: f64, control: &'a Control) -> Result<Self> {
         let chart = Chart::new(space, &region.rows);
+        let _memory = control.hold(chart.bytes_of_values(region.rows.len()))?;
         let total = region.rows.total_weight();
         let weights = region.rows.weights.iter().map(|weight| weight / total).collect_vec();
         let weighted = |values: &'_ [f64]| izip!(values, &weights).map(|(&v, &w)| (v, w)).collect_vec();
@@ -132,7 +132,7 @@ impl<'a> Problem<'a> {
         let scales = izip!(&values, typical).map(|(f, typical)| size(f).max(typical).recip()).collect();
         let ranges = chart.axes.iter().map(|axis| (axis, region.ranges[axis.column]));
         let bounds = ranges.map(|(axis, r)| (axis.coordinate(r.low), axis.coordinate(r.high))).collect();
-        Self { region, chart, targets, scales, deviations, bounds, work, control }
+        Ok(Self { region, chart, targets, scales, deviations, bounds, work, control })
     }
 
     fn start(&self) -> Points {
@@ -249,6 +249,9 @@ impl<'a> Problem<'a> {
             None => (self.scales.clone(), 0.5),
         };
         let work = step_work(scales.len(), self.chart.axes.len(), points.weights.len());
+        // The Jacobian, its Gram matrix, and the factor of that.
+        let unknowns = points.weights.len() * (self.chart.axes.len() + 1);
+        let _memory = self.control.hold(scales.len() * (unknowns + 2 * scales.len()) * size_of::<f64>())?;
         let mut residuals = self.residuals(points, &scales);
         let mut multipliers = residuals.clone();
         let (mut caution, mut earlier_error) = (0.1, f64::INFINITY);
@@ -262,8 +265,8 @@ impl<'a> Problem<'a> {
                     break;
                 }
                 earlier_error = error;
+                self.control.advance((1.0 - self.control.done()) * WINDOW as f64 / USUAL_STEPS);
             }
-            self.control.check()?;
             let mut jacobian = self.jacobian(points, &scales);
             let mut step = combine_rows(&jacobian, &multipliers);
             for attempt in 0..3 {
@@ -274,6 +277,7 @@ impl<'a> Problem<'a> {
                 for row in jacobian.chunks_exact_mut(step.len()) {
                     blocked.iter().for_each(|&unknown| row[unknown] = 0.0);
                 }
+                self.control.check()?;
                 self.work -= work;
                 let Some(solved) = solve_damped(&jacobian, caution * error.sqrt(), &residuals) else { break };
                 step = combine_rows(&jacobian, &solved);

@@ -32,7 +32,8 @@ impl Region {
     }
 
     /// Drops about half of the rows. Returns whether those left are linearly independent.
-    pub fn halve(&mut self, space: &Space) -> bool {
+    pub fn halve(&mut self, space: &Space, control: &Control) -> Result<bool> {
+        control.check()?;
         let mut chart = Chart::new(space, &self.rows);
         Range::merge_all(&mut self.ranges, &chart.ranges);
         let rows = self.rows.len();
@@ -45,14 +46,15 @@ impl Region {
             let layer = |start| kept.iter().map(move |&(block, factor)| (start + block, factor));
             self.rows.keep((0..rows).step_by(blocks).flat_map(layer).filter(|&(row, _)| row < rows));
         }
-        rows <= blocks
+        Ok(rows <= blocks)
     }
 
     /// Leaves at most one row for each function.
     pub fn finish(&mut self, space: &Space, control: &Control) -> Result<()> {
-        while !self.halve(space) {
-            control.check()?;
-        }
+        // The sums of twice as many blocks as functions, and the products that they are made of.
+        let functions = space.size(space.columns());
+        let _memory = control.hold(2 * functions * self.rows.len().min(2 * functions) * size_of::<f64>())?;
+        while !self.halve(space, control)? {}
         self.rows.shrink_to_fit();
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The second pass: each row goes to its region, which recombines as it fills.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use super::chart::Space;
@@ -60,7 +60,14 @@ impl Reduction {
     }
 
     /// Adds rows, each in the stratum `keys[strata[row]]`. Between calls, `keys` may only grow.
-    pub fn add(&mut self, layout: &Layout, batch: &Batch, strata: &[usize], keys: &[Key]) -> Result<()> {
+    pub fn add(
+        &mut self,
+        layout: &Layout,
+        batch: &Batch,
+        strata: &[usize],
+        keys: &[Key],
+        control: &Control,
+    ) -> Result<()> {
         for key in &keys[self.strata.len()..] {
             self.strata.push(layout.keys.binary_search(key).map_err(|_| Error::changed_rows())?);
         }
@@ -70,7 +77,7 @@ impl Reduction {
             let region = &mut self.regions[leaf];
             region.rows.push_from(batch, row);
             if region.rows.len() >= capacity {
-                region.halve(&layout.space);
+                region.halve(&layout.space, control)?;
             }
         }
         Ok(())
@@ -81,14 +88,15 @@ impl Reduction {
         self.regions.iter_mut().try_for_each(|region| region.finish(&layout.space, control))
     }
 
-    pub fn merge(&mut self, layout: &Layout, other: &Self) {
+    pub fn merge(&mut self, layout: &Layout, other: &Self, control: &Control) -> Result<()> {
         let capacity = layout.capacity();
-        for (region, other) in self.regions.iter_mut().zip(&other.regions) {
+        for (region, other) in izip!(&mut self.regions, &other.regions) {
             region.merge(other);
             if region.rows.len() >= capacity {
-                region.halve(&layout.space);
+                region.halve(&layout.space, control)?;
             }
         }
+        Ok(())
     }
 
     /// The bytes held, roughly.

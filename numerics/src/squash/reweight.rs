@@ -10,6 +10,7 @@ use super::gram::{combine_rows, solve_damped, squared_length};
 use super::rows::Rows;
 use crate::{Control, Result};
 
+const USUAL_STEPS: f64 = 10.0;
 const MAX_STEPS: usize = 100;
 /// Sums match when each is this close, in units of its function's root mean square.
 const TOLERANCE: f64 = 1e-11;
@@ -52,7 +53,12 @@ pub(super) fn reweight(
     let mut result = sample.clone();
     result.scale_to(total);
     let priors = result.weights.iter().map(|weight| weight / total).collect_vec();
-    let (features, degrees) = centred_features(space, region, &result);
+    let mut both = result.clone();
+    both.append(region);
+    let chart = Chart::new(space, &both);
+    // The features and a scaled copy, then a Gram matrix and its factor.
+    let _memory = control.hold(chart.bytes_of_values(both.len() + chart.functions.len()))?;
+    let (features, degrees) = (centred_features(&chart, &both, count), &chart.functions.degrees[1..]);
     if degrees.is_empty() {
         return Ok(Some(result));
     }
@@ -74,6 +80,7 @@ pub(super) fn reweight(
     let mut matched = false;
     for _ in 0..MAX_STEPS {
         control.check()?;
+        control.advance((1.0 - control.done()) / USUAL_STEPS);
         let weights = izip!(&terms, &priors).map(|(term, prior)| term[1] * prior).collect_vec();
         let slope = |(f, m): (&[f64], &f64)| izip!(f, &weights).map(|(f, w)| f * w).sum::<f64>() + ridge * m;
         let gradient = features.chunks_exact(count).zip(&multipliers).map(slope).collect_vec();
@@ -101,18 +108,16 @@ pub(super) fn reweight(
 }
 
 /// Each function but the constant at the sample's rows, less its mean in the region and over its root
-/// mean square; and the degrees of these functions.
-fn centred_features(space: &Space, region: &Rows, sample: &Rows) -> (Vec<Vec<f64>>, Vec<usize>) {
-    let mut both = sample.clone();
-    both.append(region);
-    let chart = Chart::new(space, &both);
-    let total = region.total_weight();
+/// mean square. `both` holds the `count` rows of the sample, then those of the region.
+fn centred_features(chart: &Chart, both: &Rows, count: usize) -> Vec<Vec<f64>> {
+    let region_weights = &both.weights[count..];
+    let total: f64 = region_weights.iter().sum();
     let mut features = chart.values(chart.coordinates.clone(), both.len()).split_off(1);
     for values in &mut features {
-        let mean = izip!(&values[sample.len()..], &region.weights).map(|(v, w)| v * w).sum::<f64>() / total;
+        let mean = izip!(&values[count..], region_weights).map(|(v, w)| v * w).sum::<f64>() / total;
         let squares = izip!(&*values, &both.weights).map(|(v, w)| v * v * w).sum::<f64>() / (2.0 * total);
-        values.truncate(sample.len());
+        values.truncate(count);
         values.iter_mut().for_each(|value| *value = (*value - mean) / squares.sqrt().max(f64::MIN_POSITIVE));
     }
-    (features, chart.functions.degrees[1..].to_vec())
+    features
 }

@@ -6,8 +6,8 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::options::Method;
-use super::plan::{DRAWS, Need, Plan, TOTAL_WORK, too_few};
-use super::pseudo_points::{self, Effort};
+use super::plan::{DRAWS, Need, Plan, TOTAL_WORK};
+use super::pseudo_points::{self};
 use super::recombine::Region;
 use super::reduction::Reduction;
 use super::reweight::{Criterion, reweight};
@@ -19,14 +19,28 @@ use crate::{Control, Error, Result};
 const RETRIES: usize = 8;
 
 impl Plan {
-    /// The rows of each of the survey's strata.
-    pub fn solve(&self, survey: &Survey, reduction: Reduction, control: &Control) -> Result<Vec<Rows>> {
+    /// The rows of each of the survey's strata, or `None` if the points asked for are too few.
+    pub fn solve(
+        &self,
+        survey: &Survey,
+        reduction: Reduction,
+        control: &Control,
+    ) -> Result<Option<Vec<Rows>>> {
+        let _memory = control.hold(survey.bytes() + reduction.bytes())?;
         let mut regions = reduction.regions;
-        regions.par_iter_mut().try_for_each(|region| region.finish(&self.layout.space, control))?;
-        let mut by_stratum = match self.options.method.samples() {
-            true => self.sample(survey, regions, control)?,
-            false => self.gather(self.reduce(regions, control)?),
+        let finishing = if self.options.method == Method::Subset { 0.5 } else { 0.1 };
+        let finish = |region: &mut Region, control: &Control| region.finish(&self.layout.space, control);
+        each_of(
+            regions.iter_mut().map(|region| (region.rows.len(), region)),
+            &control.part(finishing),
+            finish,
+        )?;
+        let control = &control.part(1.0 - finishing);
+        let by_stratum = match self.options.method.samples() {
+            true => Some(self.sample(survey, regions, control)?),
+            false => self.reduce(regions, control)?.map(|by_node| self.gather(by_node)),
         };
+        let Some(mut by_stratum) = by_stratum else { return Ok(None) };
         for (rows, stratum) in izip!(&mut by_stratum, &survey.strata) {
             match (rows.total_weight() / stratum.weight - 1.0).abs() {
                 // This is the solvers' rounding, and a count should be a count.
@@ -36,7 +50,7 @@ impl Plan {
                 _ => return Err(Error::changed_rows()),
             }
         }
-        Ok(by_stratum)
+        Ok(Some(by_stratum))
     }
 
     /// Joins the rows of each stratum's nodes.
@@ -48,17 +62,23 @@ impl Plan {
     }
 
     /// Solves every region, and undoes the last cuts until the points are few enough.
-    fn reduce(&self, mut regions: Vec<Region>, control: &Control) -> Result<Vec<Rows>> {
+    fn reduce(&self, mut regions: Vec<Region>, control: &Control) -> Result<Option<Vec<Rows>>> {
         let (space, forest) = (&self.layout.space, &self.layout.forest);
         let strata = self.layout.keys.len();
         let pseudo = !self.options.method.returns_real_rows();
         let work = if pseudo { 2.0 * TOTAL_WORK / (strata + forest.cuts.len()) as f64 } else { 0.0 };
-        let solve = |region: &mut Region, retries| {
-            region.finish(space, control)?;
-            if !pseudo {
-                return Ok(region.rows.clone());
-            }
-            pseudo_points::matching(space, region, Effort { work, retries, enough: 1 }, control)
+        // There is no telling how many rounds follow, so each counts for most of what is left.
+        let round = || control.part(0.85 * (1.0 - control.done()));
+        let solve_the_rest = |solved: &mut [Option<Rows>], regions: &mut [Region], retries| {
+            let unsolved = izip!(solved, regions).filter(|(rows, _)| rows.is_none());
+            each_of(unsolved.map(|job| (job.1.rows.len(), job)), &round(), |(rows, region), control| {
+                region.finish(space, control)?;
+                *rows = Some(match pseudo {
+                    true => pseudo_points::matching(space, region, work, retries, control)?,
+                    false => region.rows.clone(),
+                });
+                Ok(())
+            })
         };
         let total = |solved: &[Option<Rows>]| solved.iter().flatten().map(Rows::len).sum::<usize>();
         let mut solved: Vec<Option<Rows>> = vec![None; regions.len()];
@@ -66,9 +86,7 @@ impl Plan {
         loop {
             // A stratum that stays whole cannot spend spare points on regions, so it saves what it can.
             let retries = if cuts == 0 && strata == 1 { RETRIES } else { 0 };
-            let unsolved = solved.par_iter_mut().zip(&mut regions).filter(|(rows, _)| rows.is_none());
-            unsolved
-                .try_for_each(|(rows, region)| solve(region, retries).map(|found| *rows = Some(found)))?;
+            solve_the_rest(&mut solved, &mut regions, retries)?;
             if total(&solved) <= self.budget || cuts == 0 {
                 break;
             }
@@ -91,24 +109,25 @@ impl Plan {
         }
         let too_many = |solved: &[Option<Rows>]| self.options.points.is_some() && total(solved) > self.budget;
         if too_many(&solved) && pseudo && strata > 1 {
-            let each = solved.par_iter_mut().zip(&mut regions);
-            each.try_for_each(|(rows, region)| solve(region, RETRIES).map(|found| *rows = Some(found)))?;
+            solved.fill(None);
+            solve_the_rest(&mut solved, &mut regions, RETRIES)?;
         }
         if !too_many(&solved) {
-            return Ok(solved.into_iter().flatten().collect());
+            return Ok(Some(solved.into_iter().flatten().collect()));
         }
         if self.options.exact {
-            return Err(too_few(self.budget, strata, &self.options));
+            return Ok(None);
         }
         let matched = solved.into_iter().flatten().take(strata).collect_vec();
         let claims =
             matched.iter().map(|rows| Claim { least: 1, most: rows.len(), weight: rows.total_weight() });
         let counts = apportion(self.budget, &claims.collect_vec());
-        let closest = |((rows, count), region): ((Rows, usize), &Region)| match rows.len() == count {
+        let jobs = izip!(matched, counts, &regions).map(|job| (job.1, job));
+        let closest = each_of(jobs, &round(), |(rows, count, region), control| match rows.len() == count {
             true => Ok(rows),
             false => pseudo_points::closest(space, region, count, work, control),
-        };
-        matched.into_par_iter().zip(counts).zip(&regions).map(closest).collect()
+        });
+        closest.map(Some)
     }
 
     /// Samples every region, and gives each stratum's sample the stratum's sums.
@@ -119,8 +138,10 @@ impl Plan {
         };
         let samples = self.gather(self.draw(survey, &regions));
         let targets = self.gather(regions.into_iter().map(|region| region.rows).collect());
-        let solve = |(target, sample)| reweight(&self.layout.space, target, sample, criterion, control);
-        let solved: Vec<_> = targets.par_iter().zip(&samples).map(solve).collect::<Result<_>>()?;
+        let jobs = izip!(&targets, &samples).map(|job| (job.1.len(), job));
+        let solved = each_of(jobs, control, |(target, sample), control| {
+            reweight(&self.layout.space, target, sample, criterion, control)
+        })?;
         solved.into_iter().collect::<Option<_>>().ok_or_else(|| {
             Error::Invalid(format!(
                 "no positive weights give a sample of {} rows the moments up to order {}; \
@@ -167,6 +188,17 @@ impl Plan {
         };
         izip!(candidates, counts, regions, strata.iter().copied()).map(drawn).collect()
     }
+}
+
+/// Does jobs in parallel. Each comes after its size, which gives it its part of `control`.
+fn each_of<J: Send, T: Send>(
+    jobs: impl Iterator<Item = (usize, J)>,
+    control: &Control,
+    work: impl Fn(J, &Control) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let jobs = jobs.collect_vec();
+    let total = jobs.iter().map(|(size, _)| size).sum::<usize>().max(1) as f64;
+    jobs.into_par_iter().map(|(size, job)| work(job, &control.part(size as f64 / total))).collect()
 }
 
 struct Claim {

@@ -11,16 +11,16 @@ use datafusion::dataframe::DataFrame;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use itertools::{Itertools, chain};
+use synopsis_numerics::DEFAULT_SEED;
 use synopsis_numerics::glm::Family;
 use synopsis_numerics::squash::{Basis, Method, Need, Options, Regions, Transform};
-use synopsis_numerics::{DEFAULT_SEED, Error};
 
 use super::call::{Rows, one_batch};
 use super::glm_fit::is_number;
 use super::tables::Table;
 use super::{Arguments, Call, Function};
 use crate::numbers::{expect_numeric, value_type};
-use crate::session::{Caller, from_numerics};
+use crate::session::Caller;
 use crate::squash::{Source, Squash, WEIGHT, by_name};
 use refusals::{Written, list};
 pub(super) use roles::Roles;
@@ -223,11 +223,10 @@ async fn run(request: Request, caller: Caller) -> Result<Rows> {
     written.check_order(&squash, settings.max_moments)?;
     let survey = written.check_strata(&caller, &squash, squash.survey(&caller).await?).await?;
 
-    let sure = Need::of(&survey, &squash.options).sure;
-    let columns = squash.solve(&caller, survey).await?.map_err(|error| match error {
-        Error::TooLarge(message) => written.too_few_points(&message, squash.options.method, sure),
-        other => from_numerics(other),
-    })?;
+    let (strata, sure) = (survey.keys().len(), Need::of(&survey, &squash.options).sure);
+    let Some(columns) = squash.solve(&caller, survey).await? else {
+        return Err(written.too_few_points(&squash.options, strata, sure));
+    };
 
     let columns: HashMap<_, _> = squash.names().zip(columns).collect();
     let in_order =

@@ -7,7 +7,7 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err,
 use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident};
 use futures::TryStreamExt;
 use itertools::Itertools;
-use synopsis_numerics::squash::{Basis, Method, Need, Survey};
+use synopsis_numerics::squash::{Basis, Method, Need, Options, Survey};
 
 use crate::numbers::value_type;
 use crate::session::Caller;
@@ -189,13 +189,20 @@ impl Written {
         )
     }
 
-    pub fn too_few_points(&self, message: &str, method: Method, sure: usize) -> DataFusionError {
+    pub fn too_few_points(&self, options: &Options, strata: usize, sure: usize) -> DataFusionError {
         let mut changes = vec![("points", Some(sure.to_string()))];
-        if method == Method::EmpiricalLikelihood {
+        if options.method == Method::EmpiricalLikelihood {
             // No number of points is sure to work for it.
             changes.push(("method", Some("'subset'".to_string())));
         }
-        exec_datafusion_err!("squash: {message}. This works: {}", self.with(&changes))
+        let (points, order) = (options.points.unwrap_or_default(), options.order);
+        let subject = if strata == 1 { "one stratum".to_string() } else { format!("{strata} strata") };
+        let closest = !options.method.returns_real_rows() && points >= strata;
+        exec_datafusion_err!(
+            "squash: {points} points are too few for {subject} at order {order}{}. This works: {}",
+            if closest { ", unless exact => false accepts the closest match" } else { "" },
+            self.with(&changes)
+        )
     }
 }
 
