@@ -16,14 +16,14 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::TryStreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Properties for `EXPLAIN`, worked out only if it asks.
-type Describe = Box<dyn Fn() -> Vec<(&'static str, String)> + Send + Sync>;
+type Describe = Arc<dyn Fn() -> Vec<(&'static str, String)> + Send + Sync>;
 
 pub(crate) struct LeafExec {
     name: &'static str,
@@ -50,12 +50,34 @@ impl LeafExec {
         );
         Self {
             name,
-            describe: Box::new(describe),
+            describe: Arc::new(describe),
             start: Box::new(start),
             rows: Precision::Absent,
             estimator: None,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
         }
+    }
+
+    /// A leaf whose batches are already there.
+    pub fn of_batches(
+        name: &'static str,
+        schema: SchemaRef,
+        describe: impl Fn() -> Vec<(&'static str, String)> + Send + Sync + 'static,
+        batches: Vec<RecordBatch>,
+    ) -> Self {
+        let rows = Precision::Exact(batches.iter().map(RecordBatch::num_rows).sum());
+        Self::new(name, schema, describe, move || stream::iter(batches.clone()).map(Ok).boxed())
+            .with_rows(rows)
+    }
+
+    /// A leaf that `EXPLAIN` shows as this one, and that gives what was computed from this one.
+    pub fn giving(&self, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        let describe = Arc::clone(&self.describe);
+        Self::of_batches(self.name, schema, move || describe(), batches).estimated_by(self.estimator.clone())
+    }
+
+    pub fn has_at_most(&self, most: f64) -> bool {
+        matches!(self.rows, Precision::Exact(rows) if rows as f64 <= most)
     }
 
     pub fn with_rows(self, rows: Precision<usize>) -> Self {

@@ -41,6 +41,11 @@ impl Encoder {
         Ok(())
     }
 
+    /// How many values have a code.
+    pub fn distinct(&self) -> usize {
+        self.values.len()
+    }
+
     /// The distinct values, by code.
     pub fn finish(mut self) -> Result<ArrayRef> {
         if self.values.is_empty() {

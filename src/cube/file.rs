@@ -173,7 +173,7 @@ fn check_columns(columns: &Columns) -> Result<()> {
         return exec_err!("a measure is not numeric");
     }
     for Dimension { field, members } in &columns.dimensions {
-        if Encoder::knowing(members)?.finish()?.len() != members.len() {
+        if Encoder::knowing(members)?.distinct() != members.len() {
             return exec_err!("{} repeats a member", field.name());
         }
     }

@@ -24,6 +24,7 @@ use super::additive::{Linear, only_if, product};
 use super::finish::{HALF_A_FACT, Statistic, totals};
 use super::needs::Needs;
 use super::scan::CubeScan;
+use super::sealed::Sealed;
 use crate::functions::CallTable;
 use crate::numbers::value_type;
 use crate::walk::{node_has_expr, reads};
@@ -102,7 +103,9 @@ impl Accumulator for NoError {
 
 /// Whether a table's values may differ from what the source rows would give.
 pub(super) fn is_estimate(table: &dyn TableProvider) -> bool {
-    table.downcast_ref::<CubeScan>().is_some_and(|scan| !scan.exact) || table.is::<CallTable>()
+    table.downcast_ref::<CubeScan>().is_some_and(|scan| !scan.exact)
+        || table.downcast_ref::<Sealed>().is_some_and(|sealed| !sealed.exact)
+        || table.is::<CallTable>()
 }
 
 /// The first `_error` function that the node calls.

@@ -135,19 +135,25 @@ impl Hierarchy {
             }
         }
         let rows = codes[0].len();
-        let contents = Ranks::new(rows, codes[1..].iter().map(|codes| (codes.as_slice(), rows)));
-        let (by_key, contents): (Vec<u32>, Vec<u32>) =
-            codes[0].iter().copied().zip(contents.of_row).sorted_unstable().unzip();
+        let contents = Ranks::new(
+            rows,
+            codes
+                .iter()
+                .zip(&encoders)
+                .skip(1)
+                .map(|(codes, encoder)| (codes.as_slice(), encoder.distinct())),
+        );
 
-        let (nulls, mut classes) = (keys.logical_nulls(), HashMap::new());
-        let class = |(member, key): (usize, u32)| {
-            let matched = match nulls.as_ref().is_some_and(|nulls| nulls.is_null(member)) {
-                true => 0..0,
-                false => by_key.partition_point(|&k| k < key)..by_key.partition_point(|&k| k <= key),
-            };
-            let next = classes.len() as u32;
-            *classes.entry(&contents[matched]).or_insert(next)
-        };
+        // A class is a sequence of rows, and 0 is none. Most keys match one row, and need no hashing.
+        let (mut class_of_key, mut longer) = (vec![0; encoders[0].distinct()], HashMap::new());
+        for (&key, &row) in codes[0].iter().zip(&contents.of_row) {
+            let (class, next) = (&mut class_of_key[key as usize], 1 + contents.distinct + longer.len());
+            *class = if *class == 0 { 1 + row } else { *longer.entry((*class, row)).or_insert(next as u32) };
+        }
+        let nulls = keys.logical_nulls();
+        let is_null = |member| nulls.as_ref().is_some_and(|nulls| nulls.is_null(member));
+        let class =
+            |(member, key): (usize, u32)| if is_null(member) { 0 } else { class_of_key[key as usize] };
         Ok(ours.into_iter().enumerate().map(class).collect())
     }
 }

@@ -10,7 +10,7 @@
 //! 2. [`recipe`] turns each aggregate into plain sums over the marginal's columns.
 //! 3. [`needs`] works out which members are masked out, and which must be told apart.
 //! 4. [`plan`] puts DataFusion's joins, filters and grouping on top of the [`scan`] of that marginal,
-//!    or nothing at all when its rows are already the groups.
+//!    or nothing at all when its rows are already the groups. Without a join, they are [`sealed`] in.
 //! 5. [`finish`] divides and rounds, and [`errors`] attaches error bars.
 //!
 //! Under `synopsis.max_error`, [`substitute`] takes aggregates over a cube's source the same way.
@@ -30,6 +30,7 @@ mod query;
 mod recipe;
 mod refusal;
 mod scan;
+mod sealed;
 mod standing;
 mod substitute;
 

@@ -22,6 +22,7 @@ use super::query::{Query, Step};
 use super::recipe::{Method, Recipe};
 use super::refusal::refuse;
 use super::scan::{CubeScan, Rows};
+use super::sealed::{can_be_sealed, seal};
 use crate::cube::Cube;
 
 pub(super) fn answer(mut query: Query, name: &str, cube: Arc<Cube>) -> Result<LogicalPlan> {
@@ -65,7 +66,11 @@ pub(super) fn answer(mut query: Query, name: &str, cube: Arc<Cube>) -> Result<Lo
     }
     let marginal = LogicalPlanBuilder::scan(query.facts.clone(), provider_as_source(Arc::new(scan)), None)?;
     let rows = steps.into_iter().try_fold(marginal.build()?, apply)?;
-    regroup(rows, &query, (facts, floor), recipes, intervals.as_ref())
+    let (groups, outputs) = regroup(rows, &query, (facts, floor), recipes, intervals.as_ref())?;
+    match can_be_sealed(&groups)? {
+        true => seal(name, exact, groups, outputs, schema),
+        false => renamed(groups, outputs.into_iter(), schema),
+    }
 }
 
 /// Hands filters on one dimension to the scan, and gives the steps that are left.
@@ -130,15 +135,15 @@ fn apply(input: LogicalPlan, step: Step) -> Result<LogicalPlan> {
     })
 }
 
-/// Groups the rows of `input` as the query does, leaves out groups whose `facts` are below `floor`,
-/// and finishes the rest.
+/// Groups the rows of `input` as the query does, and leaves out groups whose `facts` are below `floor`.
+/// Also gives the query's columns, as expressions over those groups.
 fn regroup(
     input: LogicalPlan,
     query: &Query,
     (facts, floor): (Expr, f64),
     recipes: Vec<Recipe>,
     intervals: Option<&Arc<Intervals>>,
-) -> Result<LogicalPlan> {
+) -> Result<(LogicalPlan, Vec<Expr>)> {
     let column = |name: &str| Expr::Column(Column::new_unqualified(name));
     let key_name = |index: usize| format!("__key_{index}");
 
@@ -182,14 +187,20 @@ fn regroup(
     if !written.is_empty() {
         plan = apply(plan, Step::Filter(present))?;
     }
-    renamed(plan, outputs.into_iter().chain(finished), &query.aggregate.schema)
+    outputs.extend(finished);
+    Ok((plan, outputs))
 }
 
-/// `schema`'s fields under names that need no qualifier to be unique.
+/// A name for a column that needs no qualifier to be unique.
+pub(super) fn number(column: usize) -> String {
+    format!("#{column}")
+}
+
+/// `schema`'s fields, each under its [`number`].
 pub(super) fn numbered(schema: &DFSchema) -> SchemaRef {
     let fields = schema.fields().iter().enumerate();
     Arc::new(Schema::new(
-        fields.map(|(index, field)| field.as_ref().clone().with_name(format!("#{index}"))).collect_vec(),
+        fields.map(|(index, field)| field.as_ref().clone().with_name(number(index))).collect_vec(),
     ))
 }
 

@@ -10,6 +10,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, DataFusionError, Result, TableReference, project_schema};
+use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ScalarUDF, TableType};
@@ -31,7 +32,7 @@ use crate::session::from_numerics;
 
 /// A marginal this small is computed while planning. Its row count is then exact, which spares the
 /// plan a repartitioning that would take longer than the query.
-const PLANNED_ROWS: f64 = 65_536.0;
+pub(super) const PLANNED_ROWS: f64 = 65_536.0;
 
 /// What a row of the scan is.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -130,7 +131,8 @@ impl CubeScan {
             for hierarchy in &lens.hierarchies {
                 keys.push(hierarchy.classes(&evaluate(&hierarchy.key, &members)?, session).await?);
             }
-            Result::Ok(Ranks::new(kept.len(), keys.iter().map(|codes| (codes.as_slice(), kept.len()))))
+            let bound = |codes: &[u32]| codes.iter().max().map_or(0, |&last| last as usize + 1);
+            Result::Ok(Ranks::new(kept.len(), keys.iter().map(|codes| (codes.as_slice(), bound(codes)))))
         };
         let is_column = |key: &Expr| matches!(key, Expr::Column(_));
         let classes = match self.rows {
@@ -151,12 +153,20 @@ impl CubeScan {
 }
 
 /// Some functions, such as `now` and `coalesce`, can only run once simplified. Other expressions skip the cost.
+pub(super) fn needs_simplifying(expr: &Expr) -> bool {
+    let is_ours =
+        |function: &ScalarUDF| function.inner().is::<Finish>() || function.inner().is::<HalfWidth>();
+    match expr {
+        Expr::ScalarFunction(call) => !is_ours(&call.func),
+        Expr::AggregateFunction(call) => !call.func.inner().is::<Sum>() || call.params.distinct,
+        _ => false,
+    }
+}
+
 fn compile(expr: &Expr, schema: &DFSchemaRef, session: &dyn Session) -> Result<Arc<dyn PhysicalExpr>> {
     let props = session.execution_props();
     let plan = |expr| create_physical_expr(expr, schema, props, &PhysicalPlanningContext::default());
-    let is_ours =
-        |function: &ScalarUDF| function.inner().is::<Finish>() || function.inner().is::<HalfWidth>();
-    if !expr.exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(call) if !is_ours(&call.func))))? {
+    if !expr.exists(|expr| Ok(needs_simplifying(expr)))? {
         return plan(expr);
     }
     let context = SimplifyContext::builder()
@@ -214,10 +224,7 @@ impl TableProvider for CubeScan {
         let (name, cube) = (self.name.clone(), Arc::clone(&self.cube));
         let describe = move || describe(&name, &cube, &request);
         let leaf = if most_rows <= PLANNED_ROWS {
-            let batches: Vec<RecordBatch> = batches().try_collect()?;
-            let rows = Precision::Exact(batches.iter().map(RecordBatch::num_rows).sum());
-            LeafExec::new(Self::NAME, schema, describe, move || stream::iter(batches.clone()).map(Ok).boxed())
-                .with_rows(rows)
+            LeafExec::of_batches(Self::NAME, schema, describe, batches().try_collect()?)
         } else {
             let rows = Precision::Inexact(most_rows as usize);
             LeafExec::new(Self::NAME, schema, describe, move || stream::iter(batches()).boxed())

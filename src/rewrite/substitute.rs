@@ -16,7 +16,6 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, Result};
 use datafusion::datasource::source_as_provider;
@@ -28,7 +27,6 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_plan::execution_plan::Boundedness;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
-use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::as_aggregate;
@@ -148,15 +146,10 @@ impl TableProvider for CubeOrTable {
         }
 
         if let Some(Answer { cube, batch, error }) = best {
-            let (schema, rows) = (batch.schema(), Precision::Exact(batch.num_rows()));
             let estimator = (error > 0.0).then(|| cube.clone());
             let describe = move || vec![("cube", cube.clone()), ("error", format!("{error:.3}"))];
-            let start = move || stream::iter([Ok(batch.clone())]).boxed();
-            return Ok(Arc::new(
-                LeafExec::new(CubeScan::NAME, schema, describe, start)
-                    .with_rows(rows)
-                    .estimated_by(estimator),
-            ));
+            let leaf = LeafExec::of_batches(CubeScan::NAME, batch.schema(), describe, vec![batch]);
+            return Ok(Arc::new(leaf.estimated_by(estimator)));
         }
         let exact =
             narrowed(LogicalPlan::Aggregate(self.aggregate.clone()), filters)?.select(wanted)?.build()?;
