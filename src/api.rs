@@ -56,6 +56,16 @@ impl Cube {
         Destination { name: name.to_string(), replace }.store(&ctx.state(), Arc::clone(&self.0)).await
     }
 
+    /// The columns that it was fitted with.
+    pub fn columns(&self) -> CubeColumns {
+        let cube::Columns { dimensions, measures } = &self.0.columns;
+        CubeColumns {
+            dimensions: dimensions.iter().map(|dimension| dimension.field.name().clone()).collect(),
+            measures: measures.iter().map(|field| field.name().clone()).collect(),
+            weight: self.0.source.weight.clone(),
+        }
+    }
+
     /// The cube's file, as `cube_save` writes it.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.0.to_bytes()

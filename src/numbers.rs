@@ -27,7 +27,8 @@ pub(crate) fn expect_numeric(argument: &str, columns: &[Column], schema: &DFSche
             let column = quote_identifier(&column.name);
             return plan_err!(
                 "{argument} must be numeric, but {column} is {data_type}. Convert it in a subquery: \
-                 CAST({column} AS DOUBLE), or CAST(replace({column}, ',', '.') AS DOUBLE) if it has decimal commas"
+                 TRY_CAST({column} AS DOUBLE), which makes NULL of text such as NA, or \
+                 CAST(replace({column}, ',', '.') AS DOUBLE) if it has decimal commas"
             );
         }
     }

@@ -91,6 +91,46 @@ fn files_are_tables() {
 }
 
 #[test]
+fn each_kind_of_file_opens_or_says_why_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let late_text = format!("n\n{}NA\n", "1\n".repeat(30_000));
+    for (name, text) in [("x.jsonl", "{\"n\": 2}\n{\"n\": 3}\n"), ("x.csv", &late_text)] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let advised = "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'x.csv' OPTIONS ('schema_infer_max_rec' '1000000000'); \
+                   SELECT count(TRY_CAST(n AS DOUBLE)) FROM t";
+    for (sql, expected) in [
+        (
+            "SELECT * FROM cube_fit((FROM 'x.jsonl'), [n], name => 'c'); SELECT * FROM cube_save(c, 'x.cube')",
+            "x.cube,",
+        ),
+        ("SELECT sum(n) AS total FROM 'x.cube'", "total\n5\n"),
+        ("SELECT * FROM 'y.parquet'", "there is no file y.parquet"),
+        ("SELECT sum(n) FROM 'x.csv'", "OPTIONS ('schema_infer_max_rec' '1000000000')"),
+        (advised, "\n30000\n"),
+        ("SELECT cube_fit(1)", "SELECT * FROM cube_fit("),
+    ] {
+        let (_, stdout, stderr) =
+            finish(synopsis(&["--format", "csv", "-c", sql]).current_dir(&folder).spawn().unwrap());
+        assert!(stdout.contains(expected) || stderr.contains(expected), "{sql}: {stdout}{stderr}");
+    }
+}
+
+#[test]
+fn a_long_result_keeps_its_order_in_each_format() {
+    let sql = "SET datafusion.execution.batch_size = 1500; SELECT value AS n FROM range(200000) ORDER BY n";
+    let rows = |row: fn(usize) -> String| (0..200_000).map(row).collect::<Vec<_>>();
+    let objects = rows(|n| format!("{{\"n\":{n}}}"));
+    for (format, expected) in [
+        ("csv", format!("n\n{}\n", rows(|n| n.to_string()).join("\n"))),
+        ("json", format!("[{}]\n", objects.join(","))),
+        ("ndjson", objects.join("\n") + "\n"),
+    ] {
+        assert!(piped(&["--format", format, "-c", sql], "").1 == expected, "{format}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let mut child = synopsis(&["--format", "csv", "-c", "SELECT * FROM range(1000000)"]).spawn().unwrap();
     drop(child.stdout.take());

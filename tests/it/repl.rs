@@ -107,15 +107,15 @@ fn a_session_at_the_prompt() {
     terminal.press(&format!(
         "SELECT * FROM nmf_fit({table}, [a, b], 90, restarts => 100000, name => 'c', replace => true);\r"
     ));
-    terminal.wait_for("Ctrl-C cancels");
+    terminal.wait_for("% computing");
     terminal.expect("\x03", "cancelled");
-    terminal.expect("SELECT count(*) + 11 FROM c;\r", "| 111 ");
+    terminal.expect("SELECT count(*) + 11 FROM c;\r", " 111 |");
 
     terminal.expect("\\d\r", "nmf cube");
-    terminal.expect("\\d c\r", "| warehouse");
+    terminal.expect("\\d c\r", "A cube by warehouse, kind.");
     terminal.expect("\\h nmf_fit\r", "mixture of M components");
     terminal.expect("\\plot c\r", "100% █████████");
-    terminal.expect("\\plot c c.svg\r", "\n");
+    terminal.expect("\\plot c c.svg\r", "Wrote c.svg");
     assert!(std::fs::read_to_string(home.path().join("c.svg")).unwrap().contains("&lt;b&gt;3"));
     for (name, _) in datafusion_synopsis::table_functions() {
         terminal.expect(&format!("\\h {name}\r"), &format!("{name}("));
@@ -126,4 +126,37 @@ fn a_session_at_the_prompt() {
     assert!(
         std::fs::read_to_string(home.path().join(".synopsis_history")).unwrap().contains("FROM range(100)")
     );
+}
+
+#[test]
+fn commands_mix_with_sql_and_never_finish_it() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("t.sql"), "CREATE TABLE t AS SELECT 7 AS \"Two words\";").unwrap();
+    let mut terminal = Terminal::open(home.path());
+    terminal.expect("\\i t.sql\r", "Done in");
+    terminal.expect("SELECT \"Two w\t * 6 FROM t;\r", " 42 |");
+
+    terminal.press("DELETE FROM t\r");
+    terminal.wait_for("end the statement with ;");
+    assert!(terminal.expect("\\timing\r", "\\timing is off").contains("was not run"));
+    // A paste, whose string has a line that looks like a command.
+    let pasted =
+        terminal.expect("\x1b[200~SELECT length('\n\\q\n') * 111 FROM t;\n\\d\x1b[201~\r", "| table");
+    assert!(pasted.contains(" 444 |") && !pasted.contains("row in"), "{pasted}");
+}
+
+#[test]
+fn wide_results_fit_the_terminal() {
+    let home = tempfile::tempdir().unwrap();
+    let mut terminal = Terminal::open(home.path());
+    let wide = |rows: usize| {
+        format!(
+            "SELECT value AS a, repeat('x', 200) AS b, repeat('y', 200) AS c, 5 AS d FROM range({rows});\r"
+        )
+    };
+    let narrowed = terminal.expect(&wide(9), "No room for c.");
+    assert!(narrowed.contains("| 8 | xxx") && narrowed.contains("xxx | 5 |"), "{narrowed}");
+    terminal.expect(&wide(1), "| c | yyy");
+    terminal.expect("\\x\r", "\\x is on");
+    terminal.expect(&wide(9), "| a | 8 ");
 }

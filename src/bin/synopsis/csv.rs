@@ -4,16 +4,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider, TableProviderFactory, UrlTableFactory};
-use datafusion::common::{DFSchema, Result, TableReference, plan_err};
-use datafusion::datasource::dynamic_file::DynamicListTableFactory;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::common::{Result, plan_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::listing_table_factory::ListingTableFactory;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
 use futures::{TryStreamExt, future};
-use object_store::ObjectStoreExt;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
+/// The rows from which types are guessed. DataFusion's 1,000 often end before the first decimal or `NA`.
+pub const INFERRED_ROWS: usize = 20_000;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const HEAD_BYTES: u64 = 64 << 10;
 const MOST_TITLE_LINES: usize = 20;
@@ -33,6 +33,7 @@ impl TableProviderFactory for CsvFactory {
         command: &CreateExternalTable,
     ) -> Result<Arc<dyn TableProvider>> {
         let mut command = command.clone();
+        command.options.entry("format.schema_infer_max_rec".to_string()).or_insert(INFERRED_ROWS.to_string());
         let laid_out =
             LAYOUT_OPTIONS.iter().any(|option| command.options.contains_key(&format!("format.{option}")));
         if let Some(location) = command.locations.first().filter(|_| !laid_out && !command.unbounded)
@@ -57,39 +58,23 @@ impl TableProviderFactory for CsvFactory {
     }
 }
 
-/// `FROM 'file'`.
-#[derive(Debug, Default)]
-pub struct Files(pub DynamicListTableFactory);
-
-#[async_trait]
-impl UrlTableFactory for Files {
-    async fn try_new(&self, location: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        if [".csv", ".tsv"].iter().any(|extension| location.to_lowercase().ends_with(extension))
-            && let Some(session) = self.0.session_store().get_session().upgrade()
-            && let Some(state) = { session.read().as_any().downcast_ref::<SessionState>().cloned() }
-            && ends(location, &state).await?.is_some()
-        {
-            let command = CreateExternalTable::builder(
-                TableReference::bare(location),
-                location,
-                "CSV",
-                DFSchema::empty().into(),
-            );
-            return CsvFactory.create(&state, &command.build()).await.map(Some);
-        }
-        self.0.try_new(location).await
-    }
+/// The location's first file that is not empty. In a folder, it must have the extension.
+pub async fn first_file(
+    location: &str,
+    extension: &str,
+    session: &dyn Session,
+) -> Result<Option<(Arc<dyn ObjectStore>, ObjectMeta)>> {
+    let url = ListingTableUrl::parse(location)?;
+    let store = session.runtime_env().object_store(&url)?;
+    let files =
+        url.list_all_files(session, store.as_ref(), if url.is_collection() { extension } else { "" }).await?;
+    let file = files.try_filter(|file| future::ready(file.size > 0)).try_next().await?;
+    Ok(file.map(|file| (store, file)))
 }
 
 /// The first and the last whole lines of the location's first file. A short file is all head.
 async fn ends(location: &str, session: &dyn Session) -> Result<Option<[Vec<u8>; 2]>> {
-    let url = ListingTableUrl::parse(location)?;
-    let store = session.runtime_env().object_store(&url)?;
-    let files =
-        url.list_all_files(session, store.as_ref(), if url.is_collection() { ".csv" } else { "" }).await?;
-    let Some(file) = files.try_filter(|file| future::ready(file.size > 0)).try_next().await? else {
-        return Ok(None);
-    };
+    let Some((store, file)) = first_file(location, ".csv", session).await? else { return Ok(None) };
     let mut head = store.get_range(&file.location, 0..file.size.min(HEAD_BYTES)).await?.to_vec();
     let mut tail = vec![];
     if file.size > HEAD_BYTES {

@@ -14,7 +14,8 @@ use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use datafusion_synopsis::{Extension, Progress, Store, check_loses_nothing, estimating_cubes};
 
-use crate::csv::{CsvFactory, Files};
+use crate::csv::CsvFactory;
+use crate::files::Files;
 use crate::output::note;
 
 pub async fn session(memory_limit: Option<usize>, store: Option<&Path>) -> Result<SessionContext> {
@@ -68,6 +69,10 @@ impl Engine {
         self.ctx.state_ref().write().config_mut().set_extension(Arc::clone(&progress));
         *self = Self::new(self.ctx.clone());
         progress
+    }
+
+    pub fn context(&self) -> &SessionContext {
+        &self.ctx
     }
 
     pub fn state(&self) -> &SessionState {

@@ -1,9 +1,11 @@
 //! The `synopsis` command: DataFusion with this extension, as a REPL or for scripts.
 
+mod advice;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
 mod csv;
 mod engine;
+mod files;
 mod output;
 mod repl;
 mod script;
@@ -11,8 +13,7 @@ mod script;
 mod serve;
 
 use std::error::Error;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::io::{self, BufRead, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -107,8 +108,7 @@ async fn run(flags: Flags) -> Result<()> {
         scripts.push(("the command".to_string(), Box::new(sql.as_bytes())));
     }
     for path in &flags.file {
-        let file = File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
-        scripts.push((path.display().to_string(), Box::new(BufReader::new(file))));
+        scripts.push((path.display().to_string(), Box::new(script::open(path)?)));
     }
     if scripts.is_empty() {
         if io::stdin().is_terminal() {

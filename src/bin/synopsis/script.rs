@@ -1,6 +1,8 @@
 //! Splits SQL text into statements, and runs each before the next is parsed.
 
-use std::io::BufRead;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::time::Instant;
 
 use datafusion::sql::sqlparser::dialect::Dialect;
@@ -23,10 +25,15 @@ impl Tokens {
         Self { tokens, error }
     }
 
+    /// Whether the text leaves no string or comment open.
+    pub fn is_well_formed(&self) -> bool {
+        self.error.is_none()
+    }
+
     /// Whether the text leaves no statement, string or comment open.
     pub fn is_complete(&self) -> bool {
         let last = self.tokens.iter().rfind(|token| !is_blank(token));
-        self.error.is_none() && last.is_none_or(|token| token.token == Token::SemiColon)
+        self.is_well_formed() && last.is_none_or(|token| token.token == Token::SemiColon)
     }
 
     /// Runs the statements. The text starts after `lines_before` lines of its script.
@@ -73,6 +80,10 @@ async fn run_statement(tokens: Vec<TokenWithSpan>, engine: &mut Engine, output: 
         Some(statement) => output.print(engine.execute(statement).await?, start).await,
         None => Ok(()),
     }
+}
+
+pub fn open(path: &Path) -> Result<impl BufRead + use<>> {
+    Ok(BufReader::new(File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?))
 }
 
 /// Runs a script as its lines arrive, up to its first error.

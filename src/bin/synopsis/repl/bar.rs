@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use datafusion_synopsis::{Progress, Stage};
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::Result;
 
@@ -12,12 +12,13 @@ const PATIENCE: Duration = Duration::from_millis(300);
 const BETWEEN_FRAMES: Duration = Duration::from_millis(80);
 const STEPS: u64 = 1000;
 
-/// Draws until it is dropped.
+/// Reveals a hidden bar, and draws it until dropped.
 pub async fn show(bar: &ProgressBar, progress: &Progress) -> Result<()> {
     let with_share = ProgressStyle::with_template("{bar:30} {percent:>3}% {msg}, {elapsed}. Ctrl-C cancels")?;
     let without = ProgressStyle::with_template("{spinner} {msg}, {elapsed}. Ctrl-C cancels")?;
     bar.set_length(STEPS);
     tokio::time::sleep(PATIENCE).await;
+    bar.set_draw_target(ProgressDrawTarget::stderr());
     loop {
         let (doing, share) = match progress.stage() {
             Some(Stage::Reading { rows: rows @ 1.., of }) => {

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use datafusion::common::TableReference;
+use datafusion_synopsis::{Cube, CubeColumns};
+use itertools::Itertools;
 
 use super::{help, plot};
-use crate::Result;
 use crate::engine::Engine;
 use crate::output::Output;
-
-pub const NAMES: [&str; 7] = ["\\?", "\\d", "\\dc", "\\h", "\\plot", "\\q", "\\rows"];
+use crate::{Result, script};
 
 const SUMMARY: &str = "\
 \\d                   list tables and cubes
@@ -17,9 +17,13 @@ const SUMMARY: &str = "\
 \\dc                  list cubes, with their size and freshness
 \\h                   list the topics of the SQL reference
 \\h TOPIC             explain one, as in \\h nmf_fit
+\\i FILE              run the SQL in a file
 \\plot CUBE           draw an NMF cube's profiles
 \\plot CUBE FILE.svg  write them to a file, with the model search
 \\rows N              show at most N rows of a result
+\\timing              turn timings off or on
+\\x                   turn on or off showing each value on a line of its own
+\\?                   show this list
 \\q                   leave (or Ctrl-D)
 
 Tab completes names. Ctrl-C cancels a statement, and keeps the cubes.";
@@ -30,7 +34,6 @@ const TABLES: &str = "SELECT table_schema AS schema, table_name AS name, \
     WHERE table_schema <> 'information_schema' ORDER BY 1, 2";
 const CUBES: &str = "SELECT name, kind, dimensions, measures, facts, bytes, fresh FROM cubes()";
 
-#[derive(Debug, PartialEq, Eq)]
 pub enum Command<'a> {
     Quit,
     /// A command's name, and the rest of its line.
@@ -48,36 +51,66 @@ impl<'a> Command<'a> {
             (_, rest) => name.starts_with('\\').then_some(Self::Other(name, rest)),
         }
     }
+}
 
-    pub async fn run(self, engine: &mut Engine, output: &mut Output) -> Result<()> {
-        let Self::Other(name, rest) = self else { return Ok(()) };
-        let sql = match (name, rest) {
-            ("\\?", _) => return output.text(SUMMARY),
-            ("\\h", topic) => return output.text(&help::on(topic)?),
-            ("\\rows", rows) => {
-                output.max_rows = rows.parse().map_err(|_| "\\rows takes a number, as in \\rows 100")?;
-                return Ok(());
-            }
-            ("\\plot", "") => return Err("\\plot takes a cube, as in \\plot flights_cube".into()),
-            ("\\plot", rest) => {
-                // A quoted name may hold spaces.
-                let mut quoted = false;
-                let ends_name = |c: char| {
-                    quoted ^= c == '"';
-                    !quoted && c.is_whitespace()
-                };
-                let (cube, file) = rest.split_once(ends_name).unwrap_or((rest, ""));
-                return match file.trim().trim_matches('\'') {
-                    "" => output.text(&plot::in_terminal(&as_sql(cube), engine).await?),
-                    file => plot::to_file(&as_sql(cube), file, engine).await,
-                };
-            }
-            ("\\d", "") => TABLES.to_string(),
-            ("\\d", table) => format!("DESCRIBE {}", as_sql(table.trim_matches('\''))),
-            ("\\dc", _) => CUBES.to_string(),
-            _ => return Err(format!("there is no command {name}. \\? lists them").into()),
-        };
-        output.print(engine.query(&sql).await?, Instant::now()).await
+pub fn names() -> impl Iterator<Item = &'static str> {
+    SUMMARY.lines().filter_map(|line| line.split(' ').next()).filter(|word| word.starts_with('\\')).dedup()
+}
+
+pub async fn run(name: &str, rest: &str, engine: &mut Engine, output: &mut Output) -> Result<()> {
+    let sql = match (name, rest) {
+        ("\\?", _) => return output.text(SUMMARY),
+        ("\\h", topic) => return output.text(&help::on(topic)?),
+        ("\\i", "") => return Err("\\i takes a file, as in \\i setup.sql".into()),
+        ("\\i", file) => {
+            let file = file.trim_matches('\'');
+            return script::run(file, script::open(file.as_ref())?, engine, output).await;
+        }
+        ("\\rows", rows) => {
+            output.layout.max_rows = rows.parse().map_err(|_| "\\rows takes a number, as in \\rows 100")?;
+            return Ok(());
+        }
+        ("\\timing" | "\\x", state) => {
+            let setting = if name == "\\x" { &mut output.layout.expanded } else { &mut output.timing };
+            *setting = match state {
+                "" => !*setting,
+                "on" | "off" => state == "on",
+                _ => return Err(format!("{name} takes on, off or nothing").into()),
+            };
+            let state = if *setting { "on" } else { "off" };
+            return output.text(&format!("{name} is {state}."));
+        }
+        ("\\plot", "") => return Err("\\plot takes a cube, as in \\plot flights_cube".into()),
+        ("\\plot", rest) => return output.text(&draw(rest, engine).await?),
+        ("\\d" | "\\dt", "") => TABLES.to_string(),
+        ("\\d", table) => return describe(&as_sql(table.trim_matches('\'')), engine, output).await,
+        ("\\dc", _) => CUBES.to_string(),
+        _ => return Err(format!("there is no command {name}. \\? lists them").into()),
+    };
+    output.print(engine.query(&sql).await?, Instant::now()).await
+}
+
+async fn describe(table: &str, engine: &mut Engine, output: &mut Output) -> Result<()> {
+    output.print(engine.query(&format!("DESCRIBE {table}")).await?, Instant::now()).await?;
+    let Ok(cube) = Cube::named(engine.context(), table).await else { return Ok(()) };
+    let CubeColumns { dimensions, measures, .. } = cube.columns();
+    let measures =
+        if measures.is_empty() { String::new() } else { format!(", with sums of {}", measures.join(", ")) };
+    output.text(&format!("A cube by {}{measures}.", dimensions.join(", ")))
+}
+
+/// `\plot`, given a cube and perhaps a file.
+async fn draw(arguments: &str, engine: &mut Engine) -> Result<String> {
+    // A quoted name may hold spaces.
+    let mut quoted = false;
+    let ends_name = |c: char| {
+        quoted ^= c == '"';
+        !quoted && c.is_whitespace()
+    };
+    let (cube, file) = arguments.split_once(ends_name).unwrap_or((arguments, ""));
+    match file.trim().trim_matches('\'') {
+        "" => plot::in_terminal(&as_sql(cube), engine).await,
+        file => plot::to_file(&as_sql(cube), file, engine).await.map(|()| format!("Wrote {file}.")),
     }
 }
 

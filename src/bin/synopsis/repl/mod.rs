@@ -3,8 +3,11 @@
 mod bar;
 mod commands;
 mod help;
+mod input;
 mod plot;
 mod prompt;
+
+use std::ops::ControlFlow;
 
 use indicatif::ProgressBar;
 use rustyline::error::ReadlineError;
@@ -14,15 +17,15 @@ use rustyline::{CompletionType, Config, Editor};
 use crate::Result;
 use crate::engine::Engine;
 use crate::output::{Output, note, report};
-use crate::script::Tokens;
 use commands::Command;
+use input::Part;
 use prompt::Prompt;
 
 const SHOWN_ROWS: usize = 40;
 const HISTORY_LINES: usize = 10_000;
 
 pub async fn run(engine: &mut Engine, output: &mut Output) -> Result<()> {
-    output.max_rows = SHOWN_ROWS;
+    output.layout.max_rows = SHOWN_ROWS;
     let progress = engine.progress();
     let config = Config::builder().max_history_size(HISTORY_LINES)?.auto_add_history(true);
     let mut editor =
@@ -44,28 +47,37 @@ pub async fn run(engine: &mut Engine, output: &mut Output) -> Result<()> {
             Err(error) => return Err(error.into()),
         };
         let _ = history.as_ref().map(|path| editor.append_history(path));
-        let command = Command::parse(&input);
-        if command == Some(Command::Quit) {
-            return Ok(());
-        }
+        output.layout.width = editor.dimensions().map(|(columns, _)| columns);
 
-        let bar = ProgressBar::new_spinner();
+        let bar = ProgressBar::hidden();
         output.progress = Some(bar.clone());
-        let work = async {
-            match command {
-                Some(command) => command.run(engine, output).await,
-                None => Tokens::new(&input, engine.dialect().as_ref())
-                    .run(0, engine, output)
-                    .await
-                    .map_err(|failure| failure.error),
-            }
-        };
         let result = tokio::select! {
-            result = work => result,
+            result = obey(&input, engine, output) => result,
             _ = tokio::signal::ctrl_c() => Err("cancelled".into()),
-            never = bar::show(&bar, &progress) => never,
+            Err(error) = bar::show(&bar, &progress) => Err(error),
         };
         bar.finish_and_clear();
-        result.unwrap_or_else(report);
+        match result {
+            Ok(ControlFlow::Break(())) => return Ok(()),
+            Ok(ControlFlow::Continue(())) => {}
+            Err(error) => report(error),
+        }
     }
+}
+
+/// Runs the input up to its first error, or up to a command to leave.
+async fn obey(input: &str, engine: &mut Engine, output: &mut Output) -> Result<ControlFlow<()>> {
+    let parts = input::split(input, engine.dialect().as_ref());
+    for part in parts {
+        match part {
+            Part::Command(Command::Quit) => return Ok(ControlFlow::Break(())),
+            Part::Command(Command::Other(name, rest)) => commands::run(name, rest, engine, output).await?,
+            Part::Sql(sql) if sql.is_complete() => {
+                sql.run(0, engine, output).await.map_err(|failure| failure.error)?
+            }
+            // It may be a DELETE whose WHERE was still to come.
+            Part::Sql(_) => output.note("The SQL above the command does not end with ; and was not run."),
+        }
+    }
+    Ok(ControlFlow::Continue(()))
 }

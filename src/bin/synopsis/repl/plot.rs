@@ -20,7 +20,7 @@ use crate::engine::Engine;
 const COMPONENTS: usize = 6;
 const DIMENSIONS: usize = 12;
 const MEMBERS: usize = 12;
-const LABEL_WIDTH: usize = 22;
+const LABEL_WIDTH: usize = 27;
 const BAR_WIDTH: usize = 9;
 
 /// The lines of the picture, from the top.
@@ -102,18 +102,22 @@ impl Profiles {
     }
 }
 
-/// A name cut to [`LABEL_WIDTH`] columns, with nothing in it that a terminal would obey.
+/// A name of at most [`LABEL_WIDTH`] columns, with nothing in it that a terminal would obey. It loses its
+/// middle, since long names often differ only at the end.
 fn label(name: &str) -> String {
-    let printable = name.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c });
+    let printable = || name.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c });
     if name.width() <= LABEL_WIDTH {
-        return printable.collect();
+        return printable().collect();
     }
-    let mut width = 0;
-    let fits = |c: &char| {
-        width += c.width().unwrap_or(1);
-        width < LABEL_WIDTH
+    let half = || {
+        let mut width = 0;
+        move |c: &char| {
+            width += c.width().unwrap_or(1);
+            2 * width < LABEL_WIDTH
+        }
     };
-    printable.take_while(fits).chain(['…']).collect()
+    let end = printable().rev().take_while(half()).collect_vec();
+    printable().take_while(half()).chain(['…']).chain(end.into_iter().rev()).collect()
 }
 
 pub async fn in_terminal(cube: &str, engine: &mut Engine) -> Result<String> {

@@ -9,13 +9,12 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 use rustyline::completion::{Completer, FilenameCompleter, Pair};
 use rustyline::highlight::{CmdKind, Highlighter};
+use rustyline::hint::{Hint, Hinter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
-use rustyline::{Context, Helper, Hinter};
+use rustyline::{Context, Helper};
 
-use super::commands::{self, Command};
-use super::help;
+use super::{commands, help, input};
 use crate::engine::Engine;
-use crate::script::Tokens;
 
 /// The words that are offered and coloured. The parser knows a thousand more, such as `name` and `day`.
 const KEYWORDS: &str = "AND ANALYZE AS BETWEEN BY CASE CAST COPY CREATE CUBE DELETE DESC DESCRIBE DISTINCT DROP ELSE \
@@ -23,10 +22,11 @@ const KEYWORDS: &str = "AND ANALYZE AS BETWEEN BY CASE CAST COPY CREATE CUBE DEL
     LOCATION NOT NULL ON OPTIONS OR ORDER OVER PARQUET PREPARE ROLLUP SELECT SET SETS SHOW STORED TABLE THEN TO \
     UNION UPDATE USING VALUES VIEW WHEN WHERE WITH";
 
-#[derive(Helper, Hinter)]
+#[derive(Helper)]
 pub struct Prompt {
     /// Keywords, functions, settings, tables and columns.
     words: BTreeSet<String>,
+    tables: BTreeSet<String>,
 }
 
 impl Prompt {
@@ -43,6 +43,7 @@ impl Prompt {
                 .cloned(),
         );
         words.extend(state.config_options().entries().into_iter().map(|setting| setting.key));
+        let mut tables = BTreeSet::new();
         if let Ok(schema) = state.schema_for_ref("") {
             for name in schema.table_names() {
                 if let Ok(Some(table)) = schema.table(&name).await {
@@ -54,10 +55,11 @@ impl Prompt {
                             .map(|field| quote_identifier(field.name()).into_owned()),
                     );
                 }
-                words.insert(quote_identifier(&name).into_owned());
+                tables.insert(quote_identifier(&name).into_owned());
             }
         }
-        Self { words }
+        words.extend(tables.clone());
+        Self { words, tables }
     }
 }
 
@@ -77,6 +79,9 @@ fn open_options(text: &str) -> Vec<String> {
 }
 
 fn last_word(text: &str) -> &str {
+    if let Some(quote) = text.rfind('"').filter(|_| text.matches('"').count() % 2 == 1) {
+        return &text[quote..];
+    }
     &text[text.trim_end_matches(|c: char| c.is_alphanumeric() || "_.\"\\".contains(c)).len()..]
 }
 
@@ -85,12 +90,13 @@ impl Completer for Prompt {
 
     fn complete(&self, line: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
         let before = &line[..cursor];
-        if before.matches('\'').count() % 2 == 1 {
+        if before.matches('\'').count() % 2 == 1 || before.starts_with("\\i ") {
             return FilenameCompleter::new().complete_path(line, cursor);
         }
         let choices: Vec<String> = match last_word(before) {
-            word if word.starts_with('\\') => commands::NAMES.map(str::to_string).to_vec(),
+            word if word.starts_with('\\') => commands::names().map(str::to_string).collect(),
             _ if before.starts_with("\\h ") => help::topics().collect(),
+            _ if before.starts_with('\\') => self.tables.iter().cloned().collect(),
             _ => open_options(before).into_iter().chain(self.words.iter().cloned()).collect(),
         };
         let starting = |word: &str| {
@@ -143,15 +149,39 @@ impl Highlighter for Prompt {
         (painted + rest).into()
     }
 
+    fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
+        format!("\x1b[2m{hint}\x1b[0m").into()
+    }
+
     fn highlight_char(&self, _: &str, _: usize, kind: CmdKind) -> bool {
         kind != CmdKind::MoveCursor
     }
 }
 
+/// Stands in for a second prompt, which the line editor does not have. Unlike a string, it cannot be accepted.
+pub struct GoOn;
+
+impl Hint for GoOn {
+    fn display(&self) -> &str {
+        "-- go on, or end the statement with ;"
+    }
+
+    fn completion(&self) -> Option<&str> {
+        None
+    }
+}
+
+impl Hinter for Prompt {
+    type Hint = GoOn;
+
+    fn hint(&self, line: &str, _: usize, _: &Context) -> Option<GoOn> {
+        (line.ends_with('\n') && !input::is_complete(line, &GenericDialect)).then_some(GoOn)
+    }
+}
+
 impl Validator for Prompt {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let input = context.input();
-        let complete = Command::parse(input).is_some() || Tokens::new(input, &GenericDialect).is_complete();
+        let complete = input::is_complete(context.input(), &GenericDialect);
         Ok(if complete { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }
