@@ -92,7 +92,7 @@ impl<'a> Arguments<'a> {
 
     /// A call of this function, as SQL, with the arguments that are not yet read.
     pub fn unread_as_call(&self) -> String {
-        let arguments = self.unread.iter().map(|(name, value)| format!("\"{name}\" => {value}"));
+        let arguments = self.as_written().into_iter().map(|(name, value)| format!("\"{name}\" => {value}"));
         format!("{}({})", self.function.name, arguments.format(", "))
     }
 

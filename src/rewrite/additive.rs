@@ -15,9 +15,12 @@ use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::core::coalesce::CoalesceFunc;
+use datafusion::functions::core::nvl::NVLFunc;
 use datafusion::functions::math::expr_fn::round;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, cast, lit};
+use itertools::Itertools;
 
 use super::needs::{Needs, Total};
 use super::refusal::refuse;
@@ -59,6 +62,12 @@ impl Linear {
                 let measure_on_left = needs.uses_measure(left);
                 let (measured, other) = if measure_on_left { (left, right) } else { (right, left) };
                 let divides = *op == Operator::Divide && measure_on_left && result.is_floating();
+                if *op == Operator::Divide && !result.is_floating() && !needs.uses_measure(right) {
+                    refuse!(
+                        "it keeps only counts and sums of its measures, and dividing a {result} rounds each row. \
+                         Divide the aggregate instead, or cast the measure to DOUBLE"
+                    );
+                }
                 let adds = matches!(op, Operator::Plus | Operator::Minus);
                 if !needs.uses_measure(other) && (divides || adds || *op == Operator::Multiply) {
                     let linear = Self::new(measured, needs, roots)?.unless_null(other, roots)?;
@@ -139,6 +148,35 @@ impl Linear {
         let term = |(&key, coefficient): (_, &Expr)| product(coefficient.clone(), self.total(key, needs));
         self.terms.iter().map(term).reduce(|a, b| a + b).unwrap_or(lit(0.0))
     }
+}
+
+/// `x`, if `argument` is `coalesce(x, 0)` under any casts, or the `CASE` that `PREPARE` makes of that.
+pub(super) fn without_zero_for_null(argument: &Expr) -> Option<Expr> {
+    fn uncast(expr: &Expr) -> &Expr {
+        if let Expr::Cast(cast) = expr { uncast(&cast.expr) } else { expr }
+    }
+    let (value, otherwise) = match argument {
+        Expr::Cast(outer) => {
+            return Some(Expr::Cast(Cast {
+                expr: Box::new(without_zero_for_null(&outer.expr)?),
+                ..outer.clone()
+            }));
+        }
+        Expr::ScalarFunction(call)
+            if call.func.inner().is::<CoalesceFunc>() || call.func.inner().is::<NVLFunc>() =>
+        {
+            call.args.iter().collect_tuple()?
+        }
+        Expr::Case(Case { expr: None, when_then_expr, else_expr }) => match when_then_expr.as_slice() {
+            [(when, then)] if matches!(when.as_ref(), Expr::IsNotNull(x) if uncast(x) == uncast(then)) => {
+                (then.as_ref(), else_expr.as_deref()?)
+            }
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let otherwise = uncast(otherwise).as_literal()?.cast_to(&DataType::Float64).ok()?;
+    (otherwise == 0.0.into()).then(|| value.clone())
 }
 
 pub(super) fn only_if(condition: Expr, value: Expr) -> Expr {

@@ -167,6 +167,15 @@ impl<'a> Needs<'a> {
 
     /// Handles what a walk over an expression's children does not reach.
     fn look_inside(&mut self, expr: &Expr, clause: &str) -> Result<()> {
+        if let Expr::IsNull(tested) | Expr::IsNotNull(tested) = expr
+            && let Some(column) = tested.try_as_col().filter(|column| self.measure(column).is_some())
+        {
+            refuse!(
+                "{clause} uses the measure {0}, of which it keeps only counts and sums. count({0}), sum and avg \
+                 already skip its NULLs, and count(*) - count({0}) counts them",
+                column.name
+            );
+        }
         let subquery = match expr {
             Expr::Column(column) if self.measure(column).is_some() => refuse!(
                 "{clause} uses the measure {0}, of which it keeps only counts and sums. Fit the cube with \

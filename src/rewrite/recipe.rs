@@ -9,7 +9,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use synopsis_numerics::{Intervals, Synopsis};
 
-use super::additive::{Linear, only_if};
+use super::additive::{Linear, only_if, without_zero_for_null};
 use super::errors::{self, ErrorOf, HalfWidth};
 use super::finish::{Finish, Statistic, too_many_digits};
 use super::needs::{Needs, Total};
@@ -68,14 +68,15 @@ impl Recipe {
                 result.data_type()
             );
         }
-        let linear = Linear::new(argument, needs, roots)?;
+        let zero_filled = without_zero_for_null(argument).filter(|value| needs.uses_measure(value));
+        let linear = Linear::new(zero_filled.as_ref().unwrap_or(argument), needs, roots)?;
         let (method, mut parts) = match (statistic, error_of) {
             // A model fits a measure's count apart from the facts, and may put it a little above them.
             (Statistic::Count, None) if needs.uses_measure(argument) => {
-                (Method::Estimate(statistic), vec![linear.count, needs.total(Total::Facts)])
+                (Method::Estimate(statistic), vec![linear.count.clone(), needs.total(Total::Facts)])
             }
             (Statistic::Facts, _) | (Statistic::Count, None) => {
-                (Method::Estimate(statistic), vec![linear.count])
+                (Method::Estimate(statistic), vec![linear.count.clone()])
             }
             (_, None) => (Method::Estimate(statistic), vec![linear.count.clone(), linear.sum(needs)]),
             _ => (
@@ -83,6 +84,15 @@ impl Recipe {
                 errors::parts(statistic, &linear, needs),
             ),
         };
+        if zero_filled.is_some() {
+            // The zeros add to the count, which comes first, and to no sum.
+            let has_values = linear.count.gt(lit(0.0));
+            let sums = parts.into_iter().skip(1).map(|part| match statistic {
+                Statistic::Count => part,
+                _ => only_if(has_values.clone(), part),
+            });
+            parts = [needs.total(Total::Facts)].into_iter().chain(sums).collect();
+        }
         if let Some(filter) = &params.filter {
             needs.tell_apart(filter, "FILTER")?;
             parts = parts.into_iter().map(|part| only_if(*filter.clone(), part)).collect();

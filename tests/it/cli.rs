@@ -101,7 +101,7 @@ fn each_kind_of_file_opens_or_says_why_not() {
                    SELECT count(TRY_CAST(n AS DOUBLE)) FROM t";
     for (sql, expected) in [
         (
-            "SELECT * FROM cube_fit((FROM 'x.jsonl'), [n], name => 'c'); SELECT * FROM cube_save(c, 'x.cube')",
+            "SELECT * FROM cube_fit((SELECT * FROM 'x.jsonl'), [n], name => 'c'); SELECT * FROM cube_save(c, 'x.cube')",
             "x.cube,",
         ),
         ("SELECT sum(n) AS total FROM 'x.cube'", "total\n5\n"),

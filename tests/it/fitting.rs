@@ -5,7 +5,7 @@ use std::time::Duration;
 use datafusion::prelude::SessionConfig;
 use itertools::Itertools;
 
-use crate::common::{numbers, run, session, session_with, try_run};
+use crate::common::{error_of, numbers, run, session, session_with};
 
 #[tokio::test]
 async fn a_model_does_not_depend_on_partitions_batches_or_row_order() {
@@ -38,7 +38,7 @@ async fn a_cube_of_astronomically_many_cells_costs_only_its_facts() {
     for sql in
         ["SELECT count(*) FROM cube_cells(c)".to_string(), format!("SELECT count(*) FROM c GROUP BY {names}")]
     {
-        let error = try_run(&ctx, &sql).await.unwrap_err().to_string();
+        let error = error_of(&ctx, &sql).await;
         assert!(error.contains("raise synopsis.max_cells"), "{error}");
     }
 }

@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_synopsis::Extension;
 
-use crate::common::{explain, run, session, texts, try_run};
+use crate::common::{error_of, explain, run, session, texts};
 
 /// Two components with no shop or product in common.
 const SALES: &str = "CREATE TABLE sales AS SELECT value % 2 * 10 + value % 3 AS shop, \
@@ -35,6 +35,20 @@ async fn members_that_a_query_does_not_tell_apart_are_pooled() {
         plan.contains("members=[shop: 6 of 6 in 2, day: 7 of 7 in 2], exact=false, components=2/2"),
         "{plan}"
     );
+}
+
+#[tokio::test]
+async fn only_a_large_marginal_leaves_its_grouping_in_the_plan() {
+    let ctx = session();
+    run(&ctx, "CREATE TABLE t AS SELECT value % 400 AS a, value / 400 AS b FROM range(100000)").await;
+    run(&ctx, "SELECT count(*) FROM nmf_fit(t, [a, b], 1, name => 'c')").await;
+    for (key, is_large) in [("a < 7 OR coalesce(b, 0) < 7", false), ("coalesce((a * b) % 5, 0)", true)] {
+        let query = |table: &str| {
+            format!("SELECT {key}, count(*), avg(a) FROM {table} GROUP BY ROLLUP ({key}) ORDER BY 1")
+        };
+        assert_eq!(explain(&ctx, &query("c")).await.contains("AggregateExec"), is_large, "{key}");
+        assert_eq!(texts(&run(&ctx, &query("c")).await), texts(&run(&ctx, &query("t")).await), "{key}");
+    }
 }
 
 #[tokio::test]
@@ -106,7 +120,7 @@ async fn a_read_only_session_fits_but_keeps_nothing() {
     datafusion_synopsis::register(&ctx).unwrap();
     run(&ctx, "SELECT * FROM nmf_fit(sales, [shop], 1)").await;
     for call in ["nmf_fit(sales, [shop], 1, name => 'c', replace => true)", "cube_save(c, 'c.cube')"] {
-        let error = try_run(&ctx, &format!("SELECT * FROM {call}")).await.unwrap_err().to_string();
+        let error = error_of(&ctx, &format!("SELECT * FROM {call}")).await;
         assert!(error.contains("this session is read-only"), "{error}");
     }
 }
