@@ -114,6 +114,14 @@ async fn compute_under<T: Send + 'static>(
     task.await.map_err(|error| exec_datafusion_err!("the computation did not finish: {error}"))?
 }
 
+/// Runs `work` as a task of its own, which is aborted if the future is dropped.
+pub(crate) async fn spawn<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let joined = SpawnedTask::spawn(work).join_unwind().await;
+    joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+}
+
 /// A share of the session's memory pool.
 #[derive(Debug)]
 struct Pool(MemoryReservation);

@@ -6,14 +6,16 @@ use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
+use itertools::izip;
+use parking_lot::Mutex;
 use synopsis_numerics::Axis;
 
 use super::call::{Rows, result_schema};
 use super::{Arguments, Call, Function};
-use crate::cube::CubeTable;
+use crate::cube::{Cube, CubeTable};
 use crate::members::Encoder;
-use crate::session::Caller;
+use crate::session::{Caller, spawn};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_assign",
@@ -44,21 +46,42 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 async fn run((table, plan): (CubeTable, LogicalPlan), caller: Caller) -> Result<Rows> {
     let cube = table.cube_with_same_columns()?;
     cube.nmf()?;
-    let dimensions = cube.columns.dimensions.iter();
-    let mut encoders = dimensions.map(|d| Encoder::knowing(&d.members)).collect::<Result<Vec<_>>>()?;
-    let assign = move |batch: Result<RecordBatch>| {
-        let (_, mut columns, _) = batch?.into_parts();
-        let members = columns.split_off(columns.len() - encoders.len());
-        let mut codes = vec![vec![]; encoders.len()];
-        for (d, codes) in codes.iter_mut().enumerate() {
-            encoders[d].encode(&members[d], codes)?;
-            let known = cube.synopsis.shape()[d] as u32;
+    let assigner = Arc::new(Assigner { cube, spare: Mutex::default() });
+    let assign = move |batch: RecordBatch| {
+        let assigner = Arc::clone(&assigner);
+        spawn(async move { assigner.assign(batch) })
+    };
+    // Twice as many batches as threads keep the threads busy, and the rows in their order.
+    let at_once = 2 * caller.state().config().target_partitions();
+    Ok(caller.run(&plan).await?.map_ok(assign).try_buffered(at_once).boxed())
+}
+
+struct Assigner {
+    cube: Arc<Cube>,
+    /// Sets of an encoder for each dimension, which no batch is using.
+    spare: Mutex<Vec<Vec<Encoder>>>,
+}
+
+impl Assigner {
+    fn assign(&self, batch: RecordBatch) -> Result<Vec<ArrayRef>> {
+        let dimensions = &self.cube.columns.dimensions;
+        let spare = self.spare.lock().pop();
+        let mut encoders = match spare {
+            Some(encoders) => encoders,
+            None => dimensions.iter().map(|d| Encoder::knowing(&d.members)).collect::<Result<_>>()?,
+        };
+        let (_, mut columns, _) = batch.into_parts();
+        let members = columns.split_off(columns.len() - dimensions.len());
+        let mut codes = vec![vec![]; dimensions.len()];
+        for (encoder, members, codes, dimension) in izip!(&mut encoders, &members, &mut codes, dimensions) {
+            encoder.encode(members, codes)?;
+            let known = dimension.members.len() as u32;
             codes.iter_mut().filter(|code| **code >= known).for_each(|unseen| *unseen = Axis::EXCLUDED);
         }
-        let (components, probabilities) = cube.nmf()?.assign(&codes);
+        self.spare.lock().push(encoders);
+        let (components, probabilities) = self.cube.nmf()?.assign(&codes);
         let components = Int64Array::from_iter_values(components.iter().map(|&c| i64::from(c) + 1));
         columns.extend([Arc::new(components) as ArrayRef, Arc::new(Float64Array::from(probabilities))]);
         Ok(columns)
-    };
-    Ok(caller.run(&plan).await?.map(assign).boxed())
+    }
 }

@@ -3,8 +3,9 @@
 //! 1. `layout` arranges the non-empty cells, over which `kernel` makes one pass of EM.
 //! 2. `em` races starts to a maximum of the likelihood, and `search` chooses the number of components.
 //! 3. `finish` prunes the winner, makes its one-way margins exact, and adds the measures.
-//! 4. `marginal` answers queries from the profiles.
+//! 4. `marginal` answers queries from the profiles, and `assign` sorts rows into components.
 
+mod assign;
 mod em;
 mod finish;
 mod kernel;

@@ -35,11 +35,6 @@ pub(crate) struct Effects {
     pub offsets: Vec<Array2<f64>>,
 }
 
-/// What [`Nmf::assign`] takes a zero for, so that the components with the fewest zeros share a row.
-const UNLIKELY: f64 = 1e-30;
-/// A product of this many probabilities of at least [`UNLIKELY`] does not underflow.
-const SAFE_PRODUCT: usize = 8;
-
 impl Nmf {
     pub fn components(&self) -> usize {
         self.facts.weights.len()
@@ -61,36 +56,6 @@ impl Nmf {
             |axis: &Axis, m| axis.kept().any(|(member, _)| self.profile(axis.dimension)[[member, m]] > 0.0);
         let used = |&m: &usize| self.weights()[m] > 0.0 && request.axes.iter().all(|axis| reaches(axis, m));
         (0..self.components()).filter(used).count()
-    }
-
-    /// Each row's likeliest component, from 0, and its posterior probability.
-    ///
-    /// `codes` has a column for each dimension. [`Axis::EXCLUDED`] is a member never seen, and is ignored.
-    pub fn assign(&self, codes: &[Vec<u32>]) -> (Vec<u32>, Vec<f64>) {
-        let mut odds = vec![0.0; self.components()];
-        let mut logs = odds.clone();
-        let likeliest = |cell: usize| {
-            odds.copy_from_slice(self.weights());
-            logs.fill(0.0);
-            for (d, (profile, codes)) in self.facts.profiles.iter().zip(codes).enumerate() {
-                if d > 0 && d % SAFE_PRODUCT == 0 {
-                    logs.iter_mut().zip(&odds).for_each(|(log, odds)| *log += odds.ln());
-                    odds.fill(1.0);
-                }
-                if codes[cell] != Axis::EXCLUDED {
-                    let probabilities = row(profile, codes[cell] as usize);
-                    odds.iter_mut().zip(probabilities).for_each(|(odds, p)| *odds *= p.max(UNLIKELY));
-                }
-            }
-            if codes.len() > SAFE_PRODUCT {
-                logs.iter_mut().zip(&odds).for_each(|(log, odds)| *log += odds.ln());
-                let largest = logs.iter().copied().fold(f64::MIN, f64::max);
-                odds.iter_mut().zip(&logs).for_each(|(odds, log)| *odds = (log - largest).exp());
-            }
-            let best = (1..odds.len()).fold(0, |best, m| if odds[m] > odds[best] { m } else { best });
-            (best as u32, odds[best] / odds.iter().sum::<f64>())
-        };
-        (0..codes.first().map_or(0, Vec::len)).map(likeliest).unzip()
     }
 
     pub(super) fn heaviest_first(&self) -> Self {

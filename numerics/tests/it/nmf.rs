@@ -180,6 +180,15 @@ fn a_fit_cut_short_says_so() {
 }
 
 #[test]
+fn a_fit_ends_with_all_its_work_reported() {
+    for options in [fixed(1), fixed(3), Options::default()] {
+        let control = Control::default();
+        nmf::fit(&GOVERNANCE.cells(), &options, &control).unwrap();
+        assert!(control.done() > 0.999, "{options:?}");
+    }
+}
+
+#[test]
 fn bad_input_is_refused_by_name() {
     let cells = GOVERNANCE.cells();
     let bad_options = [

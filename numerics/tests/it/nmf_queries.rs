@@ -118,6 +118,22 @@ fn planted_effects_are_recovered() {
 }
 
 #[test]
+fn assignments_follow_bayes_rule_at_every_width() {
+    for (dimensions, components) in [(3, 1), (3, 7), (8, 17), (11, 9)] {
+        let cells = Planted::new(&vec![6; dimensions], 3, 2, 300, 1).rows.merged();
+        let model = quick_fit(&cells, components).model;
+        let (assigned, posteriors) = model.assign(&cells.codes);
+        for (cell, (best, posterior)) in izip!(assigned, posteriors).enumerate() {
+            let factor = |d: usize, m| model.profile(d)[[cells.codes[d][cell] as usize, m]];
+            let joint = |m| model.weights()[m] * (0..dimensions).map(|d| factor(d, m)).product::<f64>();
+            let total: f64 = (0..components).map(joint).sum();
+            assert!((joint(best as usize) / total - posterior).abs() < 1e-9);
+            assert!((0..components).all(|m| joint(m) / total < posterior + 1e-9));
+        }
+    }
+}
+
+#[test]
 fn slices_skip_components_and_rows_are_assigned() {
     // Two boxes with no member in common, of 30 and 10 facts.
     let cells = Cells {
