@@ -22,6 +22,8 @@
 #![warn(missing_docs)]
 
 mod api;
+#[cfg(any(feature = "flight", feature = "cluster"))]
+mod batches;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod config;

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
 use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
@@ -29,6 +27,7 @@ use object_store::ObjectStoreExt;
 
 use super::codec::Codec;
 use super::{Address, MOST_MESSAGE_BYTES};
+use crate::batches::cast_batch;
 use crate::leaf::LeafExec;
 
 /// A client cannot ask how many cores the cluster has, so the partitions follow the size of the files.
@@ -98,7 +97,7 @@ impl Job {
                 if watched { scheduler.watch(result).await } else { result.await }
             };
             let batches = submitted.map_ok(|batches| batches.map_err(failure)).try_flatten_stream();
-            batches.map(move |batch| with_schema(&batch?, &schema)).boxed()
+            batches.map(move |batch| cast_batch(&batch?, &schema)).boxed()
         };
         Arc::new(LeafExec::new("ClusterJob", schema, describe, start))
     }
@@ -182,11 +181,4 @@ fn without_views(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>
         Ok((expressions::cast(column, &schema, compact(field.data_type()))?, field.name().clone()))
     });
     Ok(Arc::new(ProjectionExec::try_new(columns.collect::<Result<Vec<_>>>()?, plan)?))
-}
-
-fn with_schema(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| cast(column, field.data_type())).try_collect()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }

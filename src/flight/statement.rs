@@ -8,6 +8,7 @@ use datafusion::common::{Result, plan_err, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{
     EmptyRecordBatchStream, ExecutionPlan, StatisticsArgs, StatisticsContext, execute_stream,
 };
@@ -147,7 +148,9 @@ impl Planned {
 fn is_small(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
     let mut combinations = 1_usize;
     plan.apply(|node| {
-        if node.children().is_empty() {
+        if node.is::<UnnestExec>() {
+            combinations = usize::MAX;
+        } else if node.children().is_empty() {
             let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new())?;
             let rows = statistics.num_rows.get_value().map_or(usize::MAX, |&rows| rows.max(1));
             combinations = combinations.saturating_mul(rows);
@@ -175,4 +178,23 @@ fn run_on(
     };
     builder.spawn_on(forward, workers);
     builder.build()
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::SessionContext;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_query_of_few_rows_is_small() {
+        for (sql, small) in [
+            ("SELECT * FROM (VALUES (1), (2)) a, (VALUES (3), (4)) b", true),
+            ("SELECT * FROM range(1000) a, range(1000) b", false),
+            ("SELECT unnest(range(1000000))", false),
+        ] {
+            let plan = SessionContext::new().sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+            assert_eq!(is_small(&plan).unwrap(), small, "{sql}");
+        }
+    }
 }

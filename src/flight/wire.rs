@@ -3,8 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::encode::FlightDataEncoderBuilder;
@@ -16,6 +15,8 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt, future};
 use tonic::{Code, Status};
+
+use crate::batches::cast_batch;
 
 /// An error travels in a header, percent-encoded, and gRPC clients drop headers over 8 KiB.
 const MAX_ERROR_BYTES: usize = 2400;
@@ -73,17 +74,7 @@ pub(super) async fn send_result(
     let mut batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).fuse();
     let first = batches.try_next().await?;
     let sent = Arc::clone(&schema);
-    let convert = move |batch: Result<RecordBatch>| {
-        let batch = batch?;
-        let columns = batch.columns().iter().zip(sent.fields());
-        let columns = columns.map(|(column, field)| cast(column, field.data_type()));
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(
-            Arc::clone(&sent),
-            columns.collect::<Result<_, _>>()?,
-            &options,
-        )?)
-    };
+    let convert = move |batch: Result<RecordBatch>| cast_batch(&batch?, &sent);
     Ok(send(schema, stream::iter(first.map(Ok)).chain(batches).map(convert)))
 }
 

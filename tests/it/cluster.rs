@@ -13,7 +13,7 @@ use datafusion_synopsis::cluster::connect;
 use tempfile::TempDir;
 
 use crate::cli::{finish, synopsis};
-use crate::common::{explain, numbers, run, session, texts, try_run};
+use crate::common::{error_of, explain, numbers, run, session, texts, try_run};
 
 const FILES: usize = 8;
 const ROWS_PER_FILE: usize = 1000;
@@ -186,7 +186,7 @@ async fn every_pass_runs_on_the_cluster() {
     assert!(cluster.jobs() > before);
 
     let bad = "SELECT * FROM nmf_fit(sales, [shop], 1, weight => size)";
-    let error = try_run(&client, bad).await.unwrap_err().to_string();
+    let error = error_of(&client, bad).await;
     assert!(error.starts_with("Execution error: the weight column size holds -"), "{error}");
 }
 
@@ -222,7 +222,7 @@ async fn ordinary_sql_is_exact_wherever_it_runs() {
         assert_eq!(cluster.same(&local, &client, sql).await, jobs, "{sql}");
     }
     let several = "SELECT count(*) FROM sales WHERE day = (SELECT day FROM sales)";
-    assert!(try_run(&client, several).await.unwrap_err().to_string().contains("more than one row"));
+    assert!(error_of(&client, several).await.contains("more than one row"));
 
     let before = cluster.jobs();
     assert!(explain(&client, "SELECT sum(price) FROM sales").await.contains("ClusterJob"));
@@ -338,9 +338,9 @@ async fn a_scheduler_that_cannot_work_is_an_error() {
     let (idle, dead) = tokio::join!(Cluster::start(0), Cluster::start(0));
     let (of_idle, of_dead) = (idle.client().await, dead.client().await);
     drop(dead.scheduler);
-    let (idle, dead) = tokio::join!(try_run(&of_idle, FIT), try_run(&of_dead, FIT));
-    assert!(idle.unwrap_err().to_string().contains("has no executors"));
-    assert!(dead.unwrap_err().to_string().contains("cannot reach the scheduler"));
+    let (idle, dead) = tokio::join!(error_of(&of_idle, FIT), error_of(&of_dead, FIT));
+    assert!(idle.contains("has no executors"));
+    assert!(dead.contains("cannot reach the scheduler"));
 
     let (succeeded, _, error) = finish(command);
     assert!(!succeeded && error.contains("cannot reach the scheduler"), "{error}");

@@ -1,6 +1,6 @@
 //! `synopsis scheduler` and `synopsis executor`: Ballista's own, with the extension installed.
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
@@ -14,6 +14,7 @@ use log::{LevelFilter, Log, Metadata, Record};
 use tonic::transport::Endpoint;
 
 use crate::Result;
+use crate::listen::resolve;
 use crate::output::note;
 
 const HEARTBEAT_SECONDS: u64 = 1;
@@ -44,11 +45,6 @@ pub struct ExecutorFlags {
     /// Log each task and its metrics on stderr
     #[arg(short, long)]
     verbose: bool,
-}
-
-fn resolve(address: &str) -> Result<SocketAddr> {
-    // An executor is reached by IPv4 more often than not, and `localhost` has both kinds.
-    Ok(address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?)
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

@@ -6,6 +6,8 @@ mod cluster;
 mod csv;
 mod engine;
 mod files;
+#[cfg(any(feature = "flight", feature = "cluster"))]
+mod listen;
 mod output;
 mod repl;
 mod script;

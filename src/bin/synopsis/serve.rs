@@ -2,7 +2,7 @@
 
 use std::env::{self, VarError};
 use std::fs;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use datafusion_synopsis::Extension;
 use datafusion_synopsis::flight::Server;
 
 use crate::engine::Engine;
+use crate::listen::resolve;
 use crate::output::Output;
 use crate::{Result, script};
 
@@ -19,7 +20,7 @@ use crate::{Result, script};
                         loopback needs one, and either TLS or --allow-plaintext.")]
 pub struct Flags {
     /// The address to listen on. Port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", value_parser = parse_address)]
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", value_parser = resolve)]
     listen: SocketAddr,
     /// Run this SQL first, to declare tables, fit cubes, and set defaults and limits
     #[arg(long, value_name = "FILE")]
@@ -42,10 +43,6 @@ pub struct Flags {
     /// Forget a client's settings when it has been idle this long
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u64).range(1..))]
     idle_timeout: u64,
-}
-
-fn parse_address(address: &str) -> Result<SocketAddr> {
-    Ok(address.to_socket_addrs()?.next().ok_or("the host has no address")?)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
