@@ -56,7 +56,7 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
         family: arguments.family()?,
     };
     let weight = arguments.weight(schema)?.map(|column| column.name);
-    Ok(Call::new(report().schema(), (Source { plan: table.plan, weight }, regression), run))
+    Ok(Call::new(report().schema(), (Source::new(table.plan, weight), regression), run))
 }
 
 async fn run((table, regression): (Source, Regression), caller: Caller) -> Result<Rows> {

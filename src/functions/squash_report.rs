@@ -69,14 +69,12 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
             Some(Regression { family: arguments.family()?, response, predictors })
         }
     };
+    let weight = arguments.weight(table.schema())?.map(|column| column.name);
     let request = Request {
         order: arguments.count("order")?,
         seed: arguments.whole("seed")?.unwrap_or(DEFAULT_SEED),
-        table: Source {
-            weight: arguments.weight(table.schema())?.map(|column| column.name),
-            plan: table.plan,
-        },
-        squashed: Source { plan: squashed.plan, weight: Some(WEIGHT.to_string()) },
+        table: Source::new(table.plan, weight),
+        squashed: Source::new(squashed.plan, Some(WEIGHT.to_string())),
         roles,
         regression,
     };

@@ -1,6 +1,7 @@
 //! A squashed table beside a random and a stratified sample of its size, each against the whole table.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
@@ -9,10 +10,10 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::{Itertools, chain, izip};
 use serde::{Deserialize, Serialize};
-use synopsis_numerics::squash::{Batch, Errors, Method, Options, Regions, TAILS, Tally, Yardstick};
+use synopsis_numerics::squash::{Batch, Method, Options, Survey, TAILS, Tally, Yardstick};
 
 use super::source::{floats, number};
-use super::{Estimates, Regression, Source, Squash, WEIGHT};
+use super::{Estimates, Regression, Source, Squash};
 use crate::fold::Fold;
 use crate::session::Caller;
 
@@ -39,31 +40,34 @@ pub(crate) struct Line {
 
 impl Comparison {
     pub async fn lines(&self, caller: &Caller) -> Result<Vec<Line>> {
-        let points = self.numbers(caller, &self.squashed).await?.num_rows();
+        let squashed = self.numbers(caller, &self.squashed).await?;
+        let points = squashed.num_rows();
         if points == 0 {
             return exec_err!("squash_report: the squashed table has no rows of positive weight");
         }
-        let small = [
-            Some(self.squashed.clone()),
-            self.sample(caller, Method::Random, points).await?,
-            self.sample(caller, Method::Stratified, points).await?,
-        ];
-
-        let Some(sample) = self.sample(caller, Method::Random, YARDSTICK_ROWS).await? else {
+        // The survey for the largest sample serves them all.
+        let Some(survey) = self.squash(Method::Stratified, points.max(YARDSTICK_ROWS)).survey(caller).await?
+        else {
             return resources_err!("squash_report: the table has more strata than synopsis.max_strata");
         };
-        let sample = self.numbers(caller, &sample).await?;
+        let survey = Arc::new(survey);
+        let mut small = vec![(self.squashed.clone(), squashed)];
+        for method in [Method::Random, Method::Stratified] {
+            small.extend(self.sample(caller, &survey, method, points).await?);
+        }
+        let sample = self.sample(caller, &survey, Method::Random, YARDSTICK_ROWS).await?;
+        let (_, sample) = sample.expect("a random sample can have any size");
+        drop(survey);
+
         let mut yardstick = with_batch(sample.columns(), |sample| Yardstick::new(sample, self.order));
         let inputs = self.inputs(&self.table);
         yardstick.calibrate(&self.table.fold(caller, inputs.clone(), TallyPass(yardstick.clone())).await?);
         let tally = self.table.fold(caller, inputs, TallyPass(yardstick.clone())).await?;
 
-        let (mut sizes, mut errors) = (vec![], Vec::<Errors>::new());
-        for source in small.iter().flatten() {
-            let numbers = self.numbers(caller, source).await?;
-            sizes.push(Some(numbers.num_rows() as f64));
-            errors.push(with_batch(numbers.columns(), |small| yardstick.errors(&tally, small)));
-        }
+        let errors_of =
+            |numbers: &RecordBatch| with_batch(numbers.columns(), |small| yardstick.errors(&tally, small));
+        let errors = small.iter().map(|(_, numbers)| errors_of(numbers)).collect_vec();
+        let sizes = small.iter().map(|(_, numbers)| Some(numbers.num_rows() as f64)).collect();
         let mut lines = vec![Line { statistic: "rows".into(), column: None, values: sizes }];
         for degree in 0..self.order {
             let values = errors.iter().map(|errors| Some(errors.moments[degree])).collect();
@@ -77,7 +81,7 @@ impl Comparison {
         }
         if let Some(regression) = &self.regression {
             let (exact, mut values) = (regression.fit(caller, &self.table).await?, vec![]);
-            for source in small.iter().flatten() {
+            for (source, _) in &small {
                 values.push(mean_squared_error(&exact, &regression.fit(caller, source).await?));
             }
             lines.push(Line { statistic: "coefficients".into(), column: None, values });
@@ -105,19 +109,29 @@ impl Comparison {
         Ok(numbers)
     }
 
-    /// `None` if there are too many strata for it.
-    async fn sample(&self, caller: &Caller, method: Method, points: usize) -> Result<Option<Source>> {
-        let regions = if method == Method::Random { Regions::None } else { Regions::Adaptive };
-        let squash = Squash {
+    fn squash(&self, method: Method, points: usize) -> Squash {
+        Squash {
             source: self.table.clone(),
             continuous: self.continuous.clone(),
             strata: self.strata.clone(),
             response: None,
-            options: Options { method, regions, points: Some(points), seed: self.seed, ..Options::new(1) },
-        };
-        let Some(survey) = squash.survey(caller).await? else { return Ok(None) };
-        let Some(columns) = squash.solve(caller, survey).await? else { return Ok(None) };
-        Source::of_batch(RecordBatch::try_from_iter(squash.names().zip(columns))?, WEIGHT).map(Some)
+            options: Options { method, points: Some(points), seed: self.seed, ..Options::new(1) },
+        }
+    }
+
+    /// A sample and its [`Self::numbers`], or `None` if the strata need more points.
+    async fn sample(
+        &self,
+        caller: &Caller,
+        survey: &Arc<Survey>,
+        method: Method,
+        points: usize,
+    ) -> Result<Option<(Source, RecordBatch)>> {
+        let squash = self.squash(method, points);
+        let Some(columns) = squash.solve(caller, Arc::clone(survey)).await? else { return Ok(None) };
+        let source = Source::of_batch(RecordBatch::try_from_iter(squash.names().zip(columns))?)?;
+        let numbers = self.numbers(caller, &source).await?;
+        Ok(Some((source, numbers)))
     }
 }
 

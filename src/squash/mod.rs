@@ -17,10 +17,10 @@ use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{Expr, ident};
 use itertools::Itertools;
 use synopsis_numerics::Control;
-use synopsis_numerics::squash::{Next, Options, Regions, Response, Rows, Survey, plan};
+use synopsis_numerics::squash::{Layout, Next, Options, Reduction, Regions, Response, Rows, Survey, plan};
 
 use crate::members::Encoder;
-use crate::session::{Caller, CancelOnDrop, from_numerics};
+use crate::session::{Caller, CancelOnDrop, from_numerics, spawn};
 pub(crate) use comparison::{Comparison, Line};
 use passes::{ReductionPass, Shape, SurveyPass};
 pub(crate) use regression::{Estimates, Regression};
@@ -107,9 +107,8 @@ impl Squash {
 
     /// The rest of the work. Returns the strata, the continuous columns and the weights, or `None` if the
     /// points asked for are too few.
-    pub async fn solve(&self, caller: &Caller, survey: Survey) -> Result<Option<Vec<ArrayRef>>> {
+    pub async fn solve(&self, caller: &Caller, survey: Arc<Survey>) -> Result<Option<Vec<ArrayRef>>> {
         let (options, responses) = (self.options.clone(), self.responses(&survey)?);
-        let survey = Arc::new(survey);
         let surveyed = Arc::clone(&survey);
         let next = caller
             .compute(move |control| plan(&surveyed, &options, responses, control).map_err(from_numerics));
@@ -117,13 +116,7 @@ impl Squash {
             Next::Done(rows) => Some(rows),
             Next::TooFewPoints => None,
             Next::Reduce(plan) => {
-                let guard = CancelOnDrop(Control::default());
-                let pass = ReductionPass {
-                    shape: self.shape(),
-                    layout: plan.layout.clone(),
-                    control: guard.0.clone(),
-                };
-                let reduction = self.source.fold(caller, self.inputs(), pass).await?;
+                let reduction = self.reduce(caller, plan.layout.clone()).await?;
                 let survey = Arc::clone(&survey);
                 caller
                     .compute(move |control| plan.solve(&survey, reduction, control).map_err(from_numerics))
@@ -131,6 +124,14 @@ impl Squash {
             }
         };
         by_stratum.map(|by_stratum| self.columns(&survey, &by_stratum)).transpose()
+    }
+
+    /// The second pass. It is a task of its own, so that this future can be dropped while it is busy.
+    async fn reduce(&self, caller: &Caller, layout: Layout) -> Result<Reduction> {
+        let guard = CancelOnDrop(Control::default());
+        let pass = ReductionPass { shape: self.shape(), layout, control: guard.0.clone() };
+        let (source, caller, inputs) = (self.source.clone(), caller.clone(), self.inputs());
+        spawn(async move { source.fold(&caller, inputs, pass).await }).await
     }
 
     /// See [`plan`].

@@ -10,12 +10,16 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use synopsis_numerics::Control;
 use synopsis_numerics::squash::{Batch, Key, Layout, Reduction, Survey};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::keys::Groups;
 use super::passengers;
 use super::source::floats;
 use crate::fold::Fold;
 use crate::session::from_numerics;
+
+/// With at most this many functions, the rows between two of DataFusion's yields take about a tenth of a second.
+const QUICK_FUNCTIONS: usize = 32;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Shape {
@@ -159,14 +163,17 @@ impl Fold for ReductionPass {
     }
 
     fn add(&self, state: &mut Reduction, strata: &mut Strata, columns: &[ArrayRef]) -> Result<()> {
-        let add = |batch: &Batch, numbers: &[usize], keys: &[Key]| {
-            state.add(&self.layout, batch, numbers, keys, &self.control)
+        let mut add = || {
+            self.shape.read(strata, columns, |batch, numbers, keys| {
+                state.add(&self.layout, batch, numbers, keys, &self.control)
+            })
         };
-        self.shape.read(strata, columns, add)?.map_err(from_numerics)
+        let added = if self.layout.functions() > QUICK_FUNCTIONS { beside_the_runtime(add) } else { add() };
+        added?.map_err(from_numerics)
     }
 
     fn shrink(&self, state: &mut Reduction) -> Result<()> {
-        state.compact(&self.layout, &self.control).map_err(from_numerics)
+        beside_the_runtime(|| state.compact(&self.layout, &self.control)).map_err(from_numerics)
     }
 
     fn merge(&self, state: &mut Reduction, other: Reduction) {
@@ -176,5 +183,13 @@ impl Fold for ReductionPass {
 
     fn bytes(state: &Reduction) -> usize {
         state.bytes()
+    }
+}
+
+/// Does slow work without holding up a worker of the runtime, which must stay free to notice a cancellation.
+fn beside_the_runtime<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
     }
 }

@@ -17,7 +17,6 @@ use synopsis_numerics::squash::Key;
 use super::keys::{self, Distinct, Groups};
 use super::source::{Source, floats, number};
 use crate::fold::Fold;
-use crate::numbers::value_type;
 use crate::session::{Caller, from_numerics};
 
 /// Each variable is a name, and an expression over columns that are not qualified.
@@ -42,10 +41,8 @@ impl Regression {
         if let Some(complete) = complete {
             source.plan = LogicalPlanBuilder::from(source.plan).filter(complete)?.build()?;
         }
-        let is_text =
-            |name: &String| source.data_type(name).is_ok_and(|found| value_type(&found).is_string());
         let (texts, numbers): (Vec<_>, Vec<_>) =
-            self.predictors.iter().map(|(name, _)| name).partition(|n| is_text(n));
+            self.predictors.iter().map(|(name, _)| name).partition(|name| source.is_text(name));
         let inputs = chain!(
             [source.weights(), number(&self.response.0)],
             numbers.iter().copied().map(number),

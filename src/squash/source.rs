@@ -12,11 +12,13 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use futures::TryStreamExt;
 use itertools::Itertools;
+use synopsis_numerics::Held;
 
+use super::WEIGHT;
 use super::keys::Distinct;
 use crate::fold::{Fold, fold};
-use crate::numbers::{checked_number, checked_weight};
-use crate::session::Caller;
+use crate::numbers::{checked_number, checked_weight, value_type};
+use crate::session::{Caller, from_numerics};
 use crate::walk::{has_node, node_has_expr, reads};
 
 /// A table that may give other rows each time is held in memory, up to this many bytes.
@@ -29,9 +31,15 @@ const FIRST_ROWS: usize = 10_000;
 pub(crate) struct Source {
     pub plan: LogicalPlan,
     pub weight: Option<String>,
+    /// The memory of the rows, if they are held.
+    _memory: Option<Arc<Held>>,
 }
 
 impl Source {
+    pub fn new(plan: LogicalPlan, weight: Option<String>) -> Self {
+        Self { plan, weight, _memory: None }
+    }
+
     /// Reads the named `columns` of `self` from now on, the same in every pass.
     pub async fn select(&self, caller: &Caller, columns: Vec<(String, Expr)>) -> Result<Self> {
         let columns = columns.into_iter().chain(self.weight.iter().map(|name| (name.clone(), ident(name))));
@@ -42,15 +50,25 @@ impl Source {
         }
         let plan = TypeCoercion::new().analyze(plan.build()?, caller.state().config_options())?;
         let held = if may_vary(&plan)? { hold(caller, &plan).await? } else { None };
-        Ok(Self { plan: held.unwrap_or(plan), weight: self.weight.clone() })
+        Ok(match held {
+            Some((plan, memory)) => {
+                Self { plan, weight: self.weight.clone(), _memory: Some(Arc::new(memory)) }
+            }
+            None => Self { plan, ..self.clone() },
+        })
     }
 
-    pub fn of_batch(batch: RecordBatch, weight: &str) -> Result<Self> {
-        Ok(Self { plan: scan(batch.schema(), vec![batch])?, weight: Some(weight.to_string()) })
+    /// A result of `squash`.
+    pub fn of_batch(batch: RecordBatch) -> Result<Self> {
+        Ok(Self::new(scan(batch.schema(), vec![batch])?, Some(WEIGHT.to_string())))
     }
 
     pub fn data_type(&self, column: &str) -> Result<DataType> {
         Ok(self.plan.schema().field_with_unqualified_name(column)?.data_type().clone())
+    }
+
+    pub fn is_text(&self, column: &str) -> bool {
+        self.data_type(column).is_ok_and(|data_type| value_type(&data_type).is_string())
     }
 
     /// Each row's weight, as a `DOUBLE`.
@@ -107,19 +125,20 @@ fn may_vary(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// The plan's rows in memory, unless they are too many. The passes then check that they see the same.
-async fn hold(caller: &Caller, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+async fn hold(caller: &Caller, plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Held)>> {
     let mut stream = caller.run(plan).await?;
-    let (mut batches, mut bytes) = (vec![], 0);
+    let mut memory = caller.control().hold(0).map_err(from_numerics)?;
+    let (mut batches, mut total) = (vec![], 0);
     while let Some(batch) = stream.try_next().await? {
-        for column in batch.columns() {
-            bytes += column.to_data().get_slice_memory_size()?;
-        }
-        if bytes > MOST_HELD {
+        let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
+        let bytes = sizes.sum::<Result<usize, _>>()?;
+        total += bytes;
+        if total > MOST_HELD || memory.grow(bytes).is_err() {
             return Ok(None);
         }
         batches.push(batch);
     }
-    scan(stream.schema(), batches).map(Some)
+    Ok(Some((scan(stream.schema(), batches)?, memory)))
 }
 
 fn scan(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<LogicalPlan> {

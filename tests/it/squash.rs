@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use datafusion::datasource::MemTable;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use itertools::{Itertools, iproduct};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::common::{numbers, session_with};
+use crate::common::{error_of, numbers, run, session_with};
 
 /// Each row is a stratum, some columns (NaN for NULL) and a weight.
 type Table = Vec<Vec<f64>>;
@@ -253,4 +254,25 @@ async fn a_sharp_oblique_boundary_survives() {
         let errors = &numbers(&ctx, &sql).await[0];
         assert!(errors[0] < 0.02 && errors[1] > 1.0, "{method}: {errors:?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn solvers_and_held_rows_take_their_memory_from_the_pool() {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(4 << 20, 1.0).build_arc().unwrap();
+    let ctx =
+        SessionContext::new_with_config_rt(SessionConfig::new().with_target_partitions(1), runtime.clone());
+    datafusion_synopsis::register(&ctx).unwrap();
+    let columns = (1..=5).map(|column| format!("sin(value * {column}.1) AS x{column}")).join(", ");
+    run(&ctx, &format!("CREATE TABLE t AS SELECT {columns} FROM range(2000)")).await;
+
+    let call = |order| format!("SELECT * FROM squash(t, {order}, method => 'reweighted', points => 1500)");
+    run(&ctx, &call(2)).await;
+    let error = error_of(&ctx, &call(5)).await;
+    assert!(error.contains("more than the memory limit leaves"), "{error}");
+
+    // These rows do not fit, so each pass draws them anew.
+    let volatile = "SELECT * FROM glm_fit((SELECT random() AS y, value FROM range(400000)), y, [value])";
+    let error = error_of(&ctx, volatile).await;
+    assert!(error.contains("gave different rows"), "{error}");
+    assert_eq!(runtime.memory_pool.reserved(), 0);
 }

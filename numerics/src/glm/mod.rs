@@ -70,7 +70,7 @@ pub enum Flaw {
 }
 
 /// Fits rows that are in memory and have no factors.
-pub fn fit_numbers(family: Family, observations: &Observations, control: &Control) -> Result<Fit> {
+pub(crate) fn fit_numbers(family: Family, observations: &Observations, control: &Control) -> Result<Fit> {
     let mut summary = Summary::new(family, observations.numbers.len());
     summary.add(observations)?;
     let mut newton = Newton::new(summary, &vec![Predictor::Number; observations.numbers.len()])?;

@@ -30,7 +30,7 @@ pub(super) const DRAWS: usize = 4;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Need {
     /// Fewer hardly ever work.
-    pub least: usize,
+    least: usize,
     pub usual: usize,
     /// Enough for any data, wherever a method is certain to succeed at all.
     pub sure: usize,

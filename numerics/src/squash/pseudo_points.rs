@@ -121,8 +121,8 @@ impl<'a> Problem<'a> {
         let _memory = control.hold(chart.bytes_of_values(region.rows.len()))?;
         let total = region.rows.total_weight();
         let weights = region.rows.weights.iter().map(|weight| weight / total).collect_vec();
-        let weighted = |values: &'_ [f64]| izip!(values, &weights).map(|(&v, &w)| (v, w)).collect_vec();
-        let deviation = |values: &Vec<f64>| mean_and_variance(weighted(values).into_iter()).1.sqrt();
+        let deviation =
+            |values: &Vec<f64>| mean_and_variance(izip!(values, &weights).map(|(&v, &w)| (v, w))).1.sqrt();
         let deviations = chart.coordinates.iter().map(deviation).collect_vec();
         let values = chart.values(chart.coordinates.clone(), weights.len());
         let targets = values.iter().map(|f| izip!(f, &weights).map(|(v, w)| v * w).sum()).collect();

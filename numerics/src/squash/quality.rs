@@ -17,8 +17,42 @@ const TAIL_SHARE: f64 = 0.02;
 pub struct Yardstick {
     order: usize,
     standards: Vec<Standard>,
-    /// For each column, the upper edges of its bins: the values in a sample's tails.
-    edges: Vec<Vec<f64>>,
+    bins: Vec<Bins>,
+}
+
+/// The bins of one column.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Bins {
+    /// Their upper edges, at least one: the values in a sample's tails.
+    edges: Vec<f64>,
+    /// The bin between the tails, which takes nearly all values.
+    middle: usize,
+}
+
+impl Bins {
+    fn new(values: &[f64], weights: &[f64]) -> Self {
+        let values = sorted(values, weights);
+        let (Some(low), Some(high)) = (quantile(&values, TAIL_SHARE), quantile(&values, 1.0 - TAIL_SHARE))
+        else {
+            return Self { edges: vec![0.0], middle: 0 };
+        };
+        let edges =
+            values.iter().map(|&(value, _)| value).filter(|&v| v <= low || v >= high).dedup().collect_vec();
+        Self { middle: edges.partition_point(|&edge| edge < high), edges }
+    }
+
+    fn add(&self, totals: &mut [f64], values: &[f64], weights: &[f64]) {
+        let low = self.edges[..self.middle].last().copied().unwrap_or(f64::NEG_INFINITY);
+        let (high, mut between) = (self.edges[self.middle], 0.0);
+        for (value, weight) in weighted(values, weights) {
+            if low < value && value <= high {
+                between += weight;
+            } else {
+                totals[self.edges.partition_point(|&edge| edge < value).min(self.edges.len() - 1)] += weight;
+            }
+        }
+        totals[self.middle] += between;
+    }
 }
 
 /// The measurements of a table. NULL adds to no sum and no bin.
@@ -44,14 +78,9 @@ pub struct Errors {
 impl Yardstick {
     /// From a random `sample` of the large table.
     pub fn new(sample: &Batch, order: usize) -> Self {
-        let edges = |column: &&[f64]| {
-            let values = sorted(column, sample.weights);
-            let low = quantile(&values, TAIL_SHARE).unwrap_or(0.0);
-            let high = quantile(&values, 1.0 - TAIL_SHARE).unwrap_or(0.0);
-            values.iter().map(|&(value, _)| value).filter(|&v| v <= low || v >= high).dedup().collect()
-        };
+        let bins = sample.columns.iter().map(|column| Bins::new(column, sample.weights));
         let standards = sample.columns.iter().map(|column| standard(weighted(column, sample.weights)));
-        Self { order, standards: standards.collect(), edges: sample.columns.iter().map(edges).collect() }
+        Self { order, standards: standards.collect(), bins: bins.collect() }
     }
 
     /// Replaces the sample's means and deviations by those of the table that `tally` measured.
@@ -74,8 +103,8 @@ impl Yardstick {
         Tally {
             weight: 0.0,
             moments: vec![0.0; self.functions().len()],
-            powers: vec![[0.0; 2]; self.edges.len()],
-            bins: self.edges.iter().map(|edges| vec![0.0; edges.len().max(1)]).collect(),
+            powers: vec![[0.0; 2]; self.bins.len()],
+            bins: self.bins.iter().map(|bins| vec![0.0; bins.edges.len()]).collect(),
         }
     }
 
@@ -85,16 +114,15 @@ impl Yardstick {
             column.iter().map(|&value| standard.score(value)).collect_vec()
         };
         let scores = izip!(&batch.columns, &self.standards).map(standardize).collect_vec();
-        for (scores, [sum, squares]) in izip!(&scores, &mut tally.powers) {
-            for (score, weight) in izip!(scores, batch.weights) {
-                (*sum, *squares) = (*sum + weight * score, *squares + weight * score * score);
-            }
+        for (scores, powers) in izip!(&scores, &mut tally.powers) {
+            let add = |[sum, squares]: [f64; 2], (score, weight): (&f64, &f64)| {
+                [sum + weight * score, squares + weight * score * score]
+            };
+            *powers = izip!(scores, batch.weights).fold(*powers, add);
         }
         add_all(&mut tally.moments, &self.functions().sums(scores, batch.weights));
-        for (column, edges, bins) in izip!(&batch.columns, &self.edges, &mut tally.bins) {
-            for (value, weight) in weighted(column, batch.weights) {
-                bins[edges.partition_point(|&edge| edge < value).min(edges.len().max(1) - 1)] += weight;
-            }
+        for (column, bins, totals) in izip!(&batch.columns, &self.bins, &mut tally.bins) {
+            bins.add(totals, column, batch.weights);
         }
     }
 
@@ -106,13 +134,13 @@ impl Yardstick {
         for (&degree, exact, found) in izip!(&self.functions().degrees, &large.moments, &tally.moments) {
             moments[degree] = moments[degree].max((exact / large.weight - found / tally.weight).abs());
         }
-        let tails = |(column, edges, bins, standard): (&&[f64], &Vec<f64>, &Vec<f64>, &Standard)| {
-            let (exact, found) = (weighted(edges, bins).collect_vec(), sorted(column, small.weights));
+        let tails = |(column, bins, totals, standard): (&&[f64], &Bins, &Vec<f64>, &Standard)| {
+            let (exact, found) = (weighted(&bins.edges, totals).collect_vec(), sorted(column, small.weights));
             TAILS.map(|share| {
                 Some((quantile(&found, share)? - quantile(&exact, share)?).abs() / standard.deviation)
             })
         };
-        let quantiles = izip!(&small.columns, &self.edges, &large.bins, &self.standards).map(tails).collect();
+        let quantiles = izip!(&small.columns, &self.bins, &large.bins, &self.standards).map(tails).collect();
         Errors { moments: moments.split_off(1), quantiles }
     }
 }

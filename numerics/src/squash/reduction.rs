@@ -35,9 +35,14 @@ impl Layout {
         strata
     }
 
+    /// The most basis functions of a region.
+    pub fn functions(&self) -> usize {
+        self.space.size(self.space.columns())
+    }
+
     /// The rows that a region gathers before it halves them.
     fn capacity(&self) -> usize {
-        let blocks = 2 * self.space.size(self.space.columns()).max(8);
+        let blocks = 2 * self.functions().max(8);
         let regions = self.forest.len() - self.forest.cuts.len();
         (BUFFERED_VALUES / (self.width + 1) / regions).clamp(blocks, BLOCK_ROWS * blocks)
     }
@@ -104,5 +109,25 @@ impl Reduction {
         let values =
             self.regions.iter().map(|region| (2 * region.rows.len() + 4) * (region.rows.width() + 1));
         values.sum::<usize>() * size_of::<f64>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::squash::{Next, Options, Survey, plan};
+
+    #[test]
+    fn a_cancelled_pass_stops_within_its_batch() {
+        let (values, control) = ((0..5000).map(f64::from).collect_vec(), Control::default());
+        let (batch, strata) = (Batch { columns: vec![&values], weights: &[1.0; 5000] }, [0; 5000]);
+        let options = Options { points: Some(2), ..Options::new(3) };
+        let mut survey = Survey::new(&options, 1, 0);
+        survey.add(&batch, &strata, &[Key::new()]);
+        let Ok(Next::Reduce(plan)) = plan(&survey, &options, vec![], &control) else { panic!("no plan") };
+
+        control.cancel();
+        let added = Reduction::new(&plan.layout).add(&plan.layout, &batch, &strata, &[Key::new()], &control);
+        assert_eq!(added, Err(Error::Cancelled));
     }
 }

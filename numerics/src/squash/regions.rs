@@ -18,7 +18,7 @@ use crate::{Control, Result};
 /// few rows that a sharp boundary misclassifies would draw all the cuts.
 const LIKELIHOOD_DEVIATIONS: f64 = 10.0;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Regions {
     /// Cut where the moments leave the most unsaid: a wide, full region, at its mean.
     #[default]
@@ -86,13 +86,7 @@ impl View {
             Self::Likelihood(pilot) => (usize::from(pilot.has_boundary()), LIKELIHOOD_DEVIATIONS),
         };
         let pooled = |c| standard(samples.iter().flat_map(|rows| rows.weighted(c))).deviation;
-        (0..width)
-            .map(
-                |coordinate| {
-                    if coordinate + log_odds < width { deviations * pooled(coordinate) } else { 1.0 }
-                },
-            )
-            .collect()
+        (0..width - log_odds).map(|c| deviations * pooled(c)).pad_using(width, |_| 1.0).collect()
     }
 }
 

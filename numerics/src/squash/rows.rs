@@ -21,7 +21,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(width: usize) -> Self {
+    pub(super) fn new(width: usize) -> Self {
         Self { width, ..Self::default() }
     }
 
@@ -33,7 +33,7 @@ impl Rows {
         self.weights.is_empty()
     }
 
-    pub fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.width
     }
 
@@ -41,7 +41,7 @@ impl Rows {
         &self.values[row * self.width..][..self.width]
     }
 
-    pub fn column(&self, column: usize) -> impl ExactSizeIterator<Item = f64> + '_ {
+    pub(super) fn column(&self, column: usize) -> impl ExactSizeIterator<Item = f64> + '_ {
         self.values.chunks_exact(self.width).map(move |row| row[column])
     }
 
@@ -50,7 +50,7 @@ impl Rows {
         self.column(column).zip(self.weights.iter().copied())
     }
 
-    pub fn total_weight(&self) -> f64 {
+    pub(super) fn total_weight(&self) -> f64 {
         self.weights.iter().sum()
     }
 
@@ -92,6 +92,11 @@ impl Rows {
         }
         self.values.truncate(kept * self.width);
         self.weights.truncate(kept);
+    }
+
+    /// Makes rows that were sampled for a priority below `threshold` stand for the others too.
+    pub(super) fn stand_for_unsampled(&mut self, threshold: f64) {
+        self.weights.iter_mut().for_each(|weight| *weight = weight.max(threshold.recip()));
     }
 
     pub(super) fn scale_to(&mut self, total: f64) {

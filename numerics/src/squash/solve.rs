@@ -182,7 +182,7 @@ impl Plan {
             let stratum = &survey.strata[stratum];
             let threshold = rows.get(count).map_or(stratum.threshold, |&row| stratum.priorities[row]);
             let mut sample = stratum.sample.select(rows[..count].iter().copied());
-            sample.weights.iter_mut().for_each(|weight| *weight = weight.max(threshold.recip()));
+            sample.stand_for_unsampled(threshold);
             sample.scale_to(region.rows.total_weight());
             sample
         };

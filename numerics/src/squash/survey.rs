@@ -4,7 +4,7 @@
 //! Thresholds only fall, so two surveys merge exactly. They are set so that the table's lowest
 //! priorities are always kept, and so that a rare stratum still has rows enough to be cut into regions.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 
 use itertools::Itertools;
 use rand::{Rng, SeedableRng};
@@ -50,7 +50,7 @@ impl Stratum {
     /// The sample, with weights that make it stand for the stratum.
     pub fn weighted_sample(&self) -> Rows {
         let mut sample = self.sample.clone();
-        sample.weights.iter_mut().for_each(|weight| *weight = weight.max(self.threshold.recip()));
+        sample.stand_for_unsampled(self.threshold);
         sample.scale_to(self.weight);
         sample
     }
@@ -148,8 +148,8 @@ impl Survey {
     fn next_generator(&mut self, batch: &Batch, strata: &[usize]) -> Xoshiro256PlusPlus {
         let head = ..strata.len().min(64);
         let values = batch.columns.iter().flat_map(|column| &column[head]).map(|value| value.to_bits());
-        let mut rng =
-            Xoshiro256PlusPlus::seed_from_u64(digest((self.seed, values.collect_vec(), &strata[head])));
+        let digest = FxBuildHasher.hash_one((self.seed, values.collect_vec(), &strata[head]));
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(digest);
         self.seed = rng.random();
         rng
     }
@@ -171,15 +171,20 @@ impl Survey {
         self.strata.iter_mut().for_each(|stratum| stratum.distinct = FxHashMap::default());
     }
 
+    /// The priority below which the whole table has at most `rows` rows, all of them in the sample.
+    fn threshold_for(&self, rows: usize) -> f64 {
+        let all = self.strata.iter().flat_map(|stratum| &stratum.priorities);
+        self.threshold.min(nth_lowest(all.copied().collect(), rows))
+    }
+
     /// Lowers the thresholds as far as the sample's size allows.
     fn thin(&mut self) {
-        let mut all = self.strata.iter().flat_map(|stratum| &stratum.priorities).copied().collect_vec();
-        self.threshold = self.threshold.min(nth_lowest(&mut all, self.sample_size));
+        self.threshold = self.threshold_for(self.sample_size);
         let reserved = (self.sample_size / 2 / self.strata.len().max(1)).max(1);
         for stratum in &mut self.strata {
             let mut threshold = self.threshold;
             if stratum.priorities.iter().filter(|&&priority| priority < threshold).count() < reserved {
-                threshold = nth_lowest(&mut stratum.priorities.clone(), reserved);
+                threshold = nth_lowest(stratum.priorities.clone(), reserved);
             }
             stratum.lower_threshold(threshold);
         }
@@ -244,14 +249,13 @@ impl Survey {
 
     /// A simple random sample of at most `count` rows of the whole table, by stratum.
     pub(super) fn random_sample(&self, count: usize) -> Vec<Rows> {
-        let mut all = self.strata.iter().flat_map(|stratum| &stratum.priorities).copied().collect_vec();
-        let threshold = nth_lowest(&mut all, count).min(self.threshold);
-        let mut samples = self.strata.iter().map(|stratum| stratum.sample.clone()).collect_vec();
-        for (sample, stratum) in samples.iter_mut().zip(&self.strata) {
-            sample.keep(stratum.priorities.iter().positions(|&p| p < threshold).map(|row| (row, 1.0)));
-            sample.weights.iter_mut().for_each(|weight| *weight = weight.max(threshold.recip()));
-        }
-
+        let threshold = self.threshold_for(count);
+        let sample = |stratum: &Stratum| {
+            let mut sample = stratum.sample.select(stratum.priorities.iter().positions(|&p| p < threshold));
+            sample.stand_for_unsampled(threshold);
+            sample
+        };
+        let mut samples = self.strata.iter().map(sample).collect_vec();
         let factor = self.total_weight() / samples.iter().map(Rows::total_weight).sum::<f64>();
         samples.iter_mut().flat_map(|sample| &mut sample.weights).for_each(|weight| *weight *= factor);
         samples
@@ -259,10 +263,6 @@ impl Survey {
 }
 
 /// The value that has `rank` others below it, or infinity if there are too few.
-fn nth_lowest(values: &mut [f64], rank: usize) -> f64 {
+fn nth_lowest(mut values: Vec<f64>, rank: usize) -> f64 {
     if rank < values.len() { *values.select_nth_unstable_by(rank, f64::total_cmp).1 } else { f64::INFINITY }
-}
-
-fn digest(value: impl Hash) -> u64 {
-    FxBuildHasher.hash_one(value)
 }

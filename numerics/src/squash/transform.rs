@@ -10,7 +10,7 @@ const KNOT_STEP: f64 = 1e-3;
 /// In the tails, where values spread out, a step is at most this share of the way to the end.
 const TAIL_STEP: f64 = 0.05;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Transform {
     #[default]
     None,

@@ -2,11 +2,12 @@
 
 mod refusals;
 mod roles;
+mod written;
 
 use std::collections::HashMap;
 
 use arrow::compute::cast;
-use datafusion::common::{Column, Result, plan_err, resources_err};
+use datafusion::common::{Result, plan_err, resources_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
@@ -16,14 +17,12 @@ use synopsis_numerics::glm::Family;
 use synopsis_numerics::squash::{Basis, Method, Need, Options, Regions, Transform};
 
 use super::call::{Rows, one_batch};
-use super::glm_fit::is_number;
 use super::tables::Table;
 use super::{Arguments, Call, Function};
-use crate::numbers::{expect_numeric, value_type};
 use crate::session::Caller;
-use crate::squash::{Source, Squash, WEIGHT, by_name};
-use refusals::{Written, list};
+use crate::squash::{Source, Squash, by_name};
 pub(super) use roles::Roles;
+use written::{Written, list};
 
 pub(super) const FUNCTION: Function = Function {
     name: "squash",
@@ -126,9 +125,9 @@ fn call(table: Table, columns: SquashColumns, options: Options, written: Written
     if matches!(options.method, Method::Likelihood(_)) != columns.response.is_some() {
         return plan_err!("a response goes with the likelihood method, and only with that");
     }
-    let roles = roles(&columns, &written, &table, &options)?;
+    let roles = Roles::of_call(&columns, &written, &table, &options)?;
     let schema = roles.schema(options.method.returns_real_rows());
-    let source = Source { plan: table.plan, weight: columns.weight };
+    let source = Source::new(table.plan, columns.weight);
     Ok(Call::new(schema, Request { source, roles, response: columns.response, options, written }, run))
 }
 
@@ -162,50 +161,6 @@ fn options(arguments: &mut Arguments) -> Result<Options> {
     Ok(options)
 }
 
-fn roles(columns: &SquashColumns, written: &Written, table: &Table, options: &Options) -> Result<Roles> {
-    let schema = table.schema();
-    let (mut continuous, strata) = (columns.continuous.clone(), &columns.strata);
-    let (weight, response) = (columns.weight.as_ref(), columns.response.as_ref());
-    let not_boolean =
-        |name: &&String| schema.fields().find(name).is_none_or(|(_, field)| !is_number(field.data_type()));
-    let numbers = chain!(continuous.iter().flatten(), weight, response.filter(not_boolean));
-    expect_numeric("columns, weight and response", &numbers.map(Column::from_name).collect_vec(), schema)?;
-    let is_numeric = |name: &String| {
-        schema.fields().find(name).is_some_and(|(_, f)| value_type(f.data_type()).is_numeric())
-    };
-    let unlisted = schema.fields().iter().map(|field| field.name()).filter(|&name| Some(name) != weight);
-    let mut names = match (strata, &continuous) {
-        (_, Some(continuous)) => chain!(strata.iter().flatten(), continuous).cloned().collect_vec(),
-        (Some(strata), None) => {
-            chain!(strata, unlisted.filter(|n| is_numeric(n) && !strata.contains(n))).cloned().collect()
-        }
-        (None, None) => unlisted.cloned().collect(),
-    };
-    if let Some(name) =
-        names.iter().find(|name| schema.qualified_fields_with_unqualified_name(name).len() > 1)
-    {
-        return plan_err!("several columns are called {name}. Rename all but one with AS");
-    }
-    if let Some(name) = names.iter().duplicates().next() {
-        return plan_err!("{name} is in both columns and strata. Choose one");
-    }
-    if names.is_empty() {
-        return plan_err!("there are no columns to squash. List some in columns");
-    }
-    if chain!(&names, response).any(|name| name == WEIGHT) {
-        let read = chain!(&names, response, weight).unique().cloned().collect_vec();
-        let lists = [("columns", continuous.as_deref()), ("strata", strata.as_deref())];
-        return plan_err!("{}", written.weight_clash(&table.sql, &read, lists));
-    }
-    if let Some(response) = response.filter(|response| !names.contains(response)) {
-        names.push(response.clone());
-        if is_numeric(response) && options.method != Method::Likelihood(Family::Binomial) {
-            continuous.iter_mut().for_each(|continuous| continuous.push(response.clone()));
-        }
-    }
-    Roles::new(names.into_iter(), schema, continuous, strata.as_deref())
-}
-
 async fn run(request: Request, caller: Caller) -> Result<Rows> {
     let Request { source, roles, response, options, written } = request;
     let settings = caller.settings();
@@ -219,13 +174,13 @@ async fn run(request: Request, caller: Caller) -> Result<Rows> {
     let source = source.select(&caller, by_name(roles.names())).await?;
     let (continuous, strata) = roles.settle(&caller, &source).await?;
     let squash = Squash { source, continuous, strata, response, options };
-    written.check_text_strata(&caller, &squash).await?;
-    written.check_order(&squash, settings.max_moments)?;
-    let survey = written.check_strata(&caller, &squash, squash.survey(&caller).await?).await?;
+    refusals::check_text_strata(&written, &caller, &squash).await?;
+    refusals::check_order(&written, &squash, settings.max_moments)?;
+    let survey = refusals::check_strata(&written, &caller, &squash, squash.survey(&caller).await?).await?;
 
     let (strata, sure) = (survey.keys().len(), Need::of(&survey, &squash.options).sure);
-    let Some(columns) = squash.solve(&caller, survey).await? else {
-        return Err(written.too_few_points(&squash.options, strata, sure));
+    let Some(columns) = squash.solve(&caller, survey.into()).await? else {
+        return Err(refusals::too_few_points(&written, &squash.options, strata, sure));
     };
 
     let columns: HashMap<_, _> = squash.names().zip(columns).collect();

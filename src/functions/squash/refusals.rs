@@ -9,9 +9,9 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use synopsis_numerics::squash::{Basis, Method, Need, Options, Survey};
 
-use crate::numbers::value_type;
+use super::written::{Written, list};
 use crate::session::Caller;
-use crate::squash::{Squash, WEIGHT};
+use crate::squash::Squash;
 
 /// Below this many rows or strata, a table that hardly shrinks is no sign of a mistake.
 const LARGE_TABLE: usize = 1000;
@@ -21,189 +21,130 @@ const MOST_CODES: usize = 20;
 /// The most strata that a suggested call has.
 const SUGGESTED_STRATA: usize = 5000;
 
-/// A call's arguments by name, as SQL.
-#[derive(Debug, Clone)]
-pub(super) struct Written(pub Vec<(&'static str, String)>);
-
-impl Written {
-    fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(given, _)| *given == name).map(|(_, value)| value.as_str())
+pub(super) fn check_order(written: &Written, squash: &Squash, max_moments: usize) -> Result<()> {
+    let (options, columns) = (&squash.options, squash.continuous.len());
+    let highest = options.highest_order(columns, max_moments);
+    if options.order <= highest {
+        return Ok(());
     }
-
-    /// The call with some arguments replaced, added or (for `None`) left out.
-    fn with(&self, changes: &[(&'static str, Option<String>)]) -> String {
-        let kept = self.0.iter().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
-        let changed = changes.iter().filter_map(|(name, value)| Some((*name, value.clone()?)));
-        let position = |name: &str| super::FUNCTION.positional.iter().position(|&known| known == name);
-        let arguments =
-            kept.cloned().chain(changed).sorted_by_key(|(name, _)| position(name).unwrap_or(usize::MAX));
-        let mut texts = arguments.map(|(name, value)| match position(name) {
-            Some(_) => value,
-            None => format!("{name} => {value}"),
-        });
-        format!("squash({})", texts.join(", "))
+    let (order, size) = (options.order, options.basis.size(columns, options.order));
+    let remedy = match highest {
+        0 if options.basis == Basis::Lags && columns < 2 => "List at least two columns".to_string(),
+        0 => "List fewer columns".to_string(),
+        _ => {
+            format!("This works: {}", written.with(&[("order", Some(highest.to_string())), ("points", None)]))
+        }
+    };
+    if size > max_moments {
+        return resources_err!(
+            "squash: {columns} columns have {size} moments up to order {order}, and synopsis.max_moments \
+             is {max_moments}. {remedy}"
+        );
     }
+    let subject = if options.basis == Basis::Lags { "lag between these columns" } else { "order" };
+    exec_err!("squash: the highest {subject} is {highest}, not {order}. {remedy}")
+}
 
-    /// The remedy for a column called `weight` among the `columns` that are read from the table `from`.
-    pub fn weight_clash(
-        &self,
-        from: &str,
-        columns: &[String],
-        lists: [(&'static str, Option<&[String]>); 2],
-    ) -> String {
-        // A name in a string is exact, so unless it has a schema it needs its quotes in a FROM clause too.
-        let from = self.get("table").filter(|_| !from.contains('.')).unwrap_or(from);
-        let mut free = format!("{WEIGHT}_");
-        while columns.contains(&free) {
-            free.push('_');
-        }
-        let select = |name: &String| match name == WEIGHT {
-            true => format!("{WEIGHT} AS {free}"),
-            false => quote_identifier(name).to_string(),
-        };
-        let renamed =
-            |names: &[String]| list(names.iter().map(|name| if name == WEIGHT { &free } else { name }));
-        let mut changes =
-            vec![("table", Some(format!("(SELECT {} FROM {from})", columns.iter().map(select).join(", "))))];
-        changes.extend(lists.map(|(option, names)| (option, names.map(renamed))));
-        for option in ["weight", "response"] {
-            if self
-                .get(option)
-                .is_some_and(|given| given.trim_matches(['"', '\'']).eq_ignore_ascii_case(WEIGHT))
-            {
-                changes.push((option, Some(free.clone())));
-            }
-        }
-        format!(
-            "the table has a column called {WEIGHT}, and so has the result. If it holds the rows' weights, say \
-             weight => {WEIGHT}. Otherwise rename it: {}",
-            self.with(&changes)
-        )
+/// A CSV column with decimal commas or an `NA` is read as text, and would be a stratum by default.
+pub(super) async fn check_text_strata(written: &Written, caller: &Caller, squash: &Squash) -> Result<()> {
+    let texts = squash.strata.iter().filter(|name| squash.source.is_text(name)).collect_vec();
+    if texts.is_empty() || !written.has_default_strata() {
+        return Ok(());
     }
-
-    pub fn check_order(&self, squash: &Squash, max_moments: usize) -> Result<()> {
-        let (options, columns) = (&squash.options, squash.continuous.len());
-        let highest = options.highest_order(columns, max_moments);
-        if options.order <= highest {
-            return Ok(());
-        }
-        let (order, size) = (options.order, options.basis.size(columns, options.order));
-        let remedy = match highest {
-            0 if options.basis == Basis::Lags && columns < 2 => "List at least two columns".to_string(),
-            0 => "List fewer columns".to_string(),
-            _ => format!(
-                "This works: {}",
-                self.with(&[("order", Some(highest.to_string())), ("points", None)])
-            ),
-        };
-        if size > max_moments {
-            return resources_err!(
-                "squash: {columns} columns have {size} moments up to order {order}, and synopsis.max_moments \
-                 is {max_moments}. {remedy}"
+    let columns = texts.iter().map(|&name| cast(ident(name), DataType::Utf8).alias(name));
+    let first_rows = LogicalPlanBuilder::from(squash.source.plan.clone()).limit(0, Some(LARGE_TABLE))?;
+    let batches: Vec<_> = caller.run(&first_rows.project(columns)?.build()?).await?.try_collect().await?;
+    for (column, name) in texts.iter().enumerate() {
+        let values = batches.iter().flat_map(|batch| batch.column(column).as_string::<i32>()).flatten();
+        if let Some(odd) = misread_numbers(&values.unique().collect_vec()) {
+            let name = quote_identifier(name);
+            return exec_err!(
+                "squash: {name} holds numbers, but is text because of values such as {odd:?}. Convert it in a \
+                 subquery: TRY_CAST(replace({name}, ',', '.') AS DOUBLE) reads decimal commas, and makes NA a \
+                 NULL. If they are categories, say so: {}",
+                written.with(&[("strata", Some(list(&squash.strata)))])
             );
         }
-        let subject = if options.basis == Basis::Lags { "lag between these columns" } else { "order" };
-        exec_err!("squash: the highest {subject} is {highest}, not {order}. {remedy}")
     }
+    Ok(())
+}
 
-    /// A CSV column with decimal commas or an `NA` is read as text, and would be a stratum by default.
-    pub async fn check_text_strata(&self, caller: &Caller, squash: &Squash) -> Result<()> {
-        let is_text =
-            |name: &&String| squash.source.data_type(name).is_ok_and(|text| value_type(&text).is_string());
-        let texts = squash.strata.iter().filter(is_text).collect_vec();
-        if texts.is_empty() || self.get("strata").is_some() || self.get("columns").is_some() {
-            return Ok(());
-        }
-        let columns = texts.iter().map(|&name| cast(ident(name), DataType::Utf8).alias(name));
-        let first_rows = LogicalPlanBuilder::from(squash.source.plan.clone()).limit(0, Some(LARGE_TABLE))?;
-        let batches: Vec<_> = caller.run(&first_rows.project(columns)?.build()?).await?.try_collect().await?;
-        for (column, name) in texts.iter().enumerate() {
-            let values = batches.iter().flat_map(|batch| batch.column(column).as_string::<i32>()).flatten();
-            if let Some(odd) = misread_numbers(&values.unique().collect_vec()) {
-                let name = quote_identifier(name);
-                return exec_err!(
-                    "squash: {name} holds numbers, but is text because of values such as {odd:?}. Convert it in a \
-                     subquery: TRY_CAST(replace({name}, ',', '.') AS DOUBLE) reads decimal commas, and makes NA a \
-                     NULL. If they are categories, say so: {}",
-                    self.with(&[("strata", Some(list(&squash.strata)))])
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Passes on a `survey` that is worth solving.
-    pub async fn check_strata(
-        &self,
-        caller: &Caller,
-        squash: &Squash,
-        survey: Option<Survey>,
-    ) -> Result<Survey> {
-        let (settings, options) = (caller.settings(), &squash.options);
-        let (mut room, problem) = match survey {
-            None => (
-                settings.max_points,
-                format!("there are more than {} strata (synopsis.max_strata)", settings.max_strata),
-            ),
-            Some(survey) => {
-                let (rows, strata, need) =
-                    (survey.rows() as usize, survey.keys().len(), Need::of(&survey, options));
-                let by_default = self.get("strata").is_none() && self.get("columns").is_none();
-                let problem = if need.sure > settings.max_points {
-                    format!("{strata} strata may need {} points, more than synopsis.max_points", need.sure)
-                } else if by_default && rows >= LARGE_TABLE && strata > MANY_STRATA && 2 * need.usual > rows {
-                    format!("{strata} strata would leave about {} of the {rows} rows", need.usual)
-                } else {
-                    return Ok(survey);
-                };
-                (settings.max_points.min(rows / 4), problem)
-            }
-        };
-
-        // The product of the columns' numbers of values, NULL included, bounds the strata whatever the data.
-        room /= Need::of_region(options, usize::MAX, squash.continuous.len()).sure.max(1);
-        room = room.min(SUGGESTED_STRATA).min(settings.max_strata);
-        let counts = squash.source.variety(caller, &squash.strata, room).await?;
-        let (mut kept, mut dropped) = (vec![], vec![]);
-        for (count, name) in counts.into_iter().zip(&squash.strata).sorted() {
-            if count < room || Some(name) == squash.response.as_ref() {
-                room /= count + 1;
-                kept.push(name);
+/// Passes on a `survey` that is worth solving.
+pub(super) async fn check_strata(
+    written: &Written,
+    caller: &Caller,
+    squash: &Squash,
+    survey: Option<Survey>,
+) -> Result<Survey> {
+    let (settings, options) = (caller.settings(), &squash.options);
+    let (mut room, problem) = match survey {
+        None => (
+            settings.max_points,
+            format!("there are more than {} strata (synopsis.max_strata)", settings.max_strata),
+        ),
+        Some(survey) => {
+            let (rows, strata, need) =
+                (survey.rows() as usize, survey.keys().len(), Need::of(&survey, options));
+            let by_default = written.has_default_strata();
+            let problem = if need.sure > settings.max_points {
+                format!("{strata} strata may need {} points, more than synopsis.max_points", need.sure)
+            } else if by_default && rows >= LARGE_TABLE && strata > MANY_STRATA && 2 * need.usual > rows {
+                format!("{strata} strata would leave about {} of the {rows} rows", need.usual)
             } else {
-                dropped.push(quote_identifier(name));
-            }
+                return Ok(survey);
+            };
+            (settings.max_points.min(rows / 4), problem)
         }
-        if dropped.is_empty() {
-            return resources_err!(
-                "squash: {problem}, because each pattern of NULLs in the continuous columns is a stratum. \
-                 Fill them with coalesce in a subquery, or list fewer columns"
-            );
-        }
-        let changes =
-            [("columns", Some(list(&squash.continuous))), ("strata", Some(list(kept))), ("points", None)];
-        resources_err!(
-            "squash: {problem}, because of the many values of {}. Make them coarser or numeric in a subquery, \
-             or leave them out: {}",
-            dropped.join(", "),
-            self.with(&changes)
-        )
-    }
+    };
 
-    pub fn too_few_points(&self, options: &Options, strata: usize, sure: usize) -> DataFusionError {
-        let mut changes = vec![("points", Some(sure.to_string()))];
-        if options.method == Method::EmpiricalLikelihood {
-            // No number of points is sure to work for it.
-            changes.push(("method", Some("'subset'".to_string())));
+    // The product of the columns' numbers of values, NULL included, bounds the strata whatever the data.
+    room /= Need::of_region(options, usize::MAX, squash.continuous.len()).sure.max(1);
+    room = room.min(SUGGESTED_STRATA).min(settings.max_strata);
+    let counts = squash.source.variety(caller, &squash.strata, room).await?;
+    let (mut kept, mut dropped) = (vec![], vec![]);
+    for (count, name) in counts.into_iter().zip(&squash.strata).sorted() {
+        if count < room || Some(name) == squash.response.as_ref() {
+            room /= count + 1;
+            kept.push(name);
+        } else {
+            dropped.push(quote_identifier(name));
         }
-        let (points, order) = (options.points.unwrap_or_default(), options.order);
-        let subject = if strata == 1 { "one stratum".to_string() } else { format!("{strata} strata") };
-        let closest = !options.method.returns_real_rows() && points >= strata;
-        exec_datafusion_err!(
-            "squash: {points} points are too few for {subject} at order {order}{}. This works: {}",
-            if closest { ", unless exact => false accepts the closest match" } else { "" },
-            self.with(&changes)
-        )
     }
+    if dropped.is_empty() {
+        return resources_err!(
+            "squash: {problem}, because each pattern of NULLs in the continuous columns is a stratum. \
+             Fill them with coalesce in a subquery, or list fewer columns"
+        );
+    }
+    let changes =
+        [("columns", Some(list(&squash.continuous))), ("strata", Some(list(kept))), ("points", None)];
+    resources_err!(
+        "squash: {problem}, because of the many values of {}. Make them coarser or numeric in a subquery, \
+         or leave them out: {}",
+        dropped.join(", "),
+        written.with(&changes)
+    )
+}
+
+pub(super) fn too_few_points(
+    written: &Written,
+    options: &Options,
+    strata: usize,
+    sure: usize,
+) -> DataFusionError {
+    let mut changes = vec![("points", Some(sure.to_string()))];
+    if options.method == Method::EmpiricalLikelihood {
+        // No number of points is sure to work for it.
+        changes.push(("method", Some("'subset'".to_string())));
+    }
+    let (points, order) = (options.points.unwrap_or_default(), options.order);
+    let subject = if strata == 1 { "one stratum".to_string() } else { format!("{strata} strata") };
+    let closest = !options.method.returns_real_rows() && points >= strata;
+    exec_datafusion_err!(
+        "squash: {points} points are too few for {subject} at order {order}{}. This works: {}",
+        if closest { ", unless exact => false accepts the closest match" } else { "" },
+        written.with(&changes)
+    )
 }
 
 /// If most of a text column's distinct values are numbers, the one that best shows why it is text.
@@ -216,8 +157,4 @@ fn misread_numbers<'a>(values: &[&'a str]) -> Option<&'a str> {
     let are_codes = values.len() <= MOST_CODES && values.iter().all(|value| value.parse::<u32>().is_ok());
     let odd = values.iter().find(|value| value.parse::<f64>().is_err()).or(values.first());
     odd.copied().filter(|_| numerals > 2 && 2 * numerals > values.len() && !are_codes)
-}
-
-pub(super) fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    format!("[{}]", names.into_iter().map(|name| quote_identifier(name)).join(", "))
 }

@@ -5,11 +5,17 @@
 //! in the type that it would have if it did.
 
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{DFSchema, Result};
-use itertools::Itertools;
+use datafusion::common::{Column, DFSchema, Result, plan_err};
+use itertools::{Itertools, chain};
+use synopsis_numerics::glm::Family;
+use synopsis_numerics::squash::{Method, Options};
 
+use super::SquashColumns;
+use super::written::Written;
 use crate::functions::Arguments;
-use crate::numbers::value_type;
+use crate::functions::glm_fit::is_number;
+use crate::functions::tables::Table;
+use crate::numbers::{expect_numeric, value_type};
 use crate::session::Caller;
 use crate::squash::{Source, WEIGHT};
 
@@ -45,6 +51,61 @@ impl Roles {
             Ok((Field::new(name, field.data_type().clone(), field.is_nullable()), role))
         };
         names.map(role).collect::<Result<_>>().map(Self)
+    }
+
+    /// The columns that a call of `squash` returns.
+    pub(super) fn of_call(
+        columns: &SquashColumns,
+        written: &Written,
+        table: &Table,
+        options: &Options,
+    ) -> Result<Self> {
+        let schema = table.schema();
+        let (mut continuous, strata) = (columns.continuous.clone(), &columns.strata);
+        let (weight, response) = (columns.weight.as_ref(), columns.response.as_ref());
+        let not_boolean = |name: &&String| {
+            schema.fields().find(name).is_none_or(|(_, field)| !is_number(field.data_type()))
+        };
+        let numbers = chain!(continuous.iter().flatten(), weight, response.filter(not_boolean));
+        expect_numeric(
+            "columns, weight and response",
+            &numbers.map(Column::from_name).collect_vec(),
+            schema,
+        )?;
+        let is_numeric = |name: &String| {
+            schema.fields().find(name).is_some_and(|(_, f)| value_type(f.data_type()).is_numeric())
+        };
+        let unlisted = schema.fields().iter().map(|field| field.name()).filter(|&name| Some(name) != weight);
+        let mut names = match (strata, &continuous) {
+            (_, Some(continuous)) => chain!(strata.iter().flatten(), continuous).cloned().collect_vec(),
+            (Some(strata), None) => {
+                chain!(strata, unlisted.filter(|n| is_numeric(n) && !strata.contains(n))).cloned().collect()
+            }
+            (None, None) => unlisted.cloned().collect(),
+        };
+        if let Some(name) =
+            names.iter().find(|name| schema.qualified_fields_with_unqualified_name(name).len() > 1)
+        {
+            return plan_err!("several columns are called {name}. Rename all but one with AS");
+        }
+        if let Some(name) = names.iter().duplicates().next() {
+            return plan_err!("{name} is in both columns and strata. Choose one");
+        }
+        if names.is_empty() {
+            return plan_err!("there are no columns to squash. List some in columns");
+        }
+        if chain!(&names, response).any(|name| name == WEIGHT) {
+            let read = chain!(&names, response, weight).unique().cloned().collect_vec();
+            let lists = [("columns", continuous.as_deref()), ("strata", strata.as_deref())];
+            return plan_err!("{}", written.weight_clash(&table.sql, &read, lists));
+        }
+        if let Some(response) = response.filter(|response| !names.contains(response)) {
+            names.push(response.clone());
+            if is_numeric(response) && options.method != Method::Likelihood(Family::Binomial) {
+                continuous.iter_mut().for_each(|continuous| continuous.push(response.clone()));
+            }
+        }
+        Self::new(names.into_iter(), schema, continuous, strata.as_deref())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
