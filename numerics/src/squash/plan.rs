@@ -109,8 +109,8 @@ pub fn plan(survey: &Survey, options: &Options, responses: Vec<Response>, contro
         None => points.max(need.usual),
     };
 
-    // The survey, its weighted samples, and those in the trees' coordinates.
-    let _memory = control.hold(2 * survey.bytes())?;
+    // The room that a survey counts for its growth now takes the copies of its samples.
+    let _memory = control.hold(survey.bytes())?;
     let samples = survey.strata.iter().map(Stratum::weighted_sample).collect_vec();
     let space = space(survey, options, &samples);
     let (view, forest) = if options.regions == Regions::None || survey.columns == 0 {
