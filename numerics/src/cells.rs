@@ -55,6 +55,11 @@ impl Cells {
         self.facts.iter().map(|x| x * (x / total).ln()).sum()
     }
 
+    /// The facts, and the count of each measure that has NULLs.
+    pub(crate) fn count_columns(&self) -> usize {
+        1 + self.measures.iter().filter(|measure| measure.count != self.facts).count()
+    }
+
     /// −Σ p ln p, over the cells' shares of the facts.
     pub(crate) fn entropy(&self) -> f64 {
         -self.saturated_log_likelihood() / self.total()
@@ -86,11 +91,9 @@ impl Cells {
 
     /// The exact answer to a request.
     pub fn marginal(&self, request: &Request) -> Self {
-        let mut rows: Vec<u32> = (0..self.len() as u32).collect();
-        for axis in request.axes.iter().filter(|axis| axis.class_of.contains(&Axis::EXCLUDED)) {
-            let codes = &self.codes[axis.dimension];
-            rows.retain(|&row| axis.class_of[codes[row as usize] as usize] != Axis::EXCLUDED);
-        }
+        let masks = request.axes.iter().filter(|axis| axis.class_of.contains(&Axis::EXCLUDED));
+        let rows = unmasked(masks.map(|axis| (axis, &self.codes[axis.dimension][..])));
+        let rows = rows.unwrap_or_else(|| (0..self.len() as u32).collect());
         let classes = |axis: &Axis| {
             let codes = &self.codes[axis.dimension];
             rows.iter().map(|&row| axis.class_of[codes[row as usize] as usize]).collect()
@@ -150,6 +153,29 @@ impl Measure {
 
 pub(crate) fn take<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
     rows.iter().map(|&row| values[row as usize]).collect()
+}
+
+/// The rows whose codes no axis excludes; `None` without axes.
+pub(crate) fn unmasked<'a>(columns: impl Iterator<Item = (&'a Axis, &'a [u32])>) -> Option<Vec<u32>> {
+    columns.fold(None, |kept, (axis, codes)| {
+        let class_of = &axis.class_of[..];
+        let passes = |row: u32| class_of[codes[row as usize] as usize] != Axis::EXCLUDED;
+        Some(match kept {
+            None => select(0..codes.len() as u32, passes),
+            Some(rows) => select(rows.into_iter(), passes),
+        })
+    })
+}
+
+/// A filter without branches, which masks would make unpredictable.
+pub(crate) fn select(rows: impl ExactSizeIterator<Item = u32>, passes: impl Fn(u32) -> bool) -> Vec<u32> {
+    let (mut kept, mut count) = (vec![0; rows.len()], 0);
+    for row in rows {
+        kept[count] = row;
+        count += usize::from(passes(row));
+    }
+    kept.truncate(count);
+    kept
 }
 
 #[cfg(test)]

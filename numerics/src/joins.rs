@@ -1,19 +1,21 @@
 //! Estimates a margin that is not stored from those that are, by a log-linear model of its own.
 //!
-//! 1. The stored margins are cut down to the wanted dimensions.
-//! 2. For a few dimensions, all those parts are the model's terms, and a few sweeps of IPF fit it.
-//! 3. For more, or where that is too much work, the model is a junction tree of the parts. The tree grows by
+//! 1. A large dimension may bring in some of its [`Bridges`].
+//! 2. The stored margins are cut down to those and the wanted dimensions.
+//! 3. For a few dimensions, all those parts are the model's terms, and a few sweeps of IPF fit it.
+//! 4. For more, or where that is too much work, the model is a junction tree of the parts. The tree grows by
 //!    the dimension that shares the most information with one of its cliques.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use crate::bridges::Bridges;
+use crate::clusters::{Clusters, large};
 use crate::loglinear::terms::{Dims, maximal};
 use crate::loglinear::{self, LogLinear};
-use crate::margin::{Margin, smallest};
-use crate::{Axis, Error, Request, Result};
+use crate::{Axis, Error, Margin, Request, Result, Synopsis};
 
 /// The most dimensions that IPF joins.
 const WIDEST_CYCLE: usize = 4;
@@ -24,9 +26,13 @@ const REMEMBERED_VALUES: usize = 1 << 23;
 /// What a table costs to keep, in rows.
 const UPKEEP: usize = 64;
 
-/// The joins of one set of margins, made on first use.
+/// The joins of one cube's margins, made on first use.
 #[derive(Debug, Default)]
-pub(crate) struct Joins(Mutex<Memory>);
+pub(crate) struct Joins {
+    clusters: OnceLock<Option<Clusters>>,
+    bridges: OnceLock<Bridges>,
+    memory: Mutex<Memory>,
+}
 
 #[derive(Debug, Default)]
 struct Memory {
@@ -42,54 +48,72 @@ pub(crate) struct Join {
     pub model: LogLinear,
 }
 
-impl Joins {
-    /// The margins must hold every dimension.
-    pub fn over(&self, dims: Dims, margins: &[Margin], shape: &[usize]) -> Result<Arc<Join>> {
-        if let Some(join) = self.memory().joins.get(&dims) {
+impl Synopsis {
+    /// The clusters that `cube_fit` stored as the cube's NMF, if it did.
+    pub(crate) fn clusters(&self) -> Option<&Clusters> {
+        let nmf = self.fit.model.nmf().filter(|_| self.is_budgeted() && self.shape.len() < Dims::CAPACITY);
+        cached(&self.joins.clusters, || Clusters::of(nmf?, &self.margins)).as_ref()
+    }
+
+    pub(crate) fn join(&self, wanted: Dims) -> Result<Arc<Join>> {
+        let Self { joins, margins, shape, .. } = self;
+        if let Some(join) = joins.memory().joins.get(&wanted) {
             return Ok(Arc::clone(join));
         }
         // Without the lock, since a thread that waits for parallel work may take up another request.
-        let join = Arc::new(Join::new(dims, margins, shape)?);
-        let mut memory = self.memory();
+        let bridges = cached(&joins.bridges, || Bridges::new(margins, self.clusters(), shape));
+        let join = Arc::new(Join::new(wanted, margins, bridges)?);
+        let mut memory = joins.memory();
         if memory.values > REMEMBERED_VALUES {
             *memory = Memory::default();
         }
         for Margin { cells, .. } in &join.model.parts().margins {
             memory.values += (cells.len() + UPKEEP) * (cells.shape.len() + 2 * cells.measures.len() + 1);
         }
-        memory.joins.insert(dims, Arc::clone(&join));
+        memory.joins.insert(wanted, Arc::clone(&join));
         Ok(join)
     }
+}
 
+/// Unlike `get_or_init`, this cannot wait for itself when `make` waits for parallel work.
+fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let value = make();
+        cell.get_or_init(|| value)
+    })
+}
+
+impl Joins {
     fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Join {
-    pub fn new(dims: Dims, margins: &[Margin], shape: &[usize]) -> Result<Self> {
-        let part = |dims: Dims| {
-            let dimensions = dims.iter().collect_vec();
-            smallest(margins, &dimensions).expect("a part lies in a margin").part(&dimensions)
-        };
+    fn new(wanted: Dims, margins: &[Margin], bridges: &Bridges) -> Result<Self> {
+        let dims = bridges.widened(wanted, margins);
         let of_terms = |terms: Vec<Dims>| {
             let term = |&term: &Dims| {
                 let dimensions = term.iter().map(|d| dims.position(d)).collect();
-                Margin { dimensions, cells: part(term).into_owned().cells }
+                Margin { dimensions, cells: bridges.cells(term, margins) }
             };
-            let shape = dims.iter().map(|d| shape[d]).collect_vec();
+            let shape = dims.iter().map(|d| bridges.shape[d]).collect_vec();
             let model = loglinear::fit_roughly(&shape, &terms.iter().map(term).collect_vec())?;
             Ok(Self { dims, terms, model })
         };
-        let parts = maximal(margins.iter().map(|margin| margin.dims() & dims).unique());
-        if dims.len() <= WIDEST_CYCLE {
+        let parts = maximal(bridges.known(margins).map(|(known, _)| known & dims).unique());
+        // Cycles between two large dimensions would have queries multiply them before either is pooled.
+        if wanted.len() <= WIDEST_CYCLE
+            && (dims == wanted || large(&bridges.shape).filter(|&d| wanted.has(d)).count() == 1)
+        {
             match of_terms(parts.clone()) {
                 Err(Error::TooLarge(_)) => (),
                 join => return join,
             }
         }
         let mut entropies = FxHashMap::default();
-        let mut entropy = |dims: Dims| *entropies.entry(dims).or_insert_with(|| part(dims).cells.entropy());
+        let mut entropy =
+            |dims: Dims| *entropies.entry(dims).or_insert_with(|| bridges.cells(dims, margins).entropy());
         let starts = parts.iter().take((EFFORT / dims.len()).max(1));
         let trees = starts.map(|&start| grow(start, dims, &parts, &mut entropy));
         of_terms(trees.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a margin").0)

@@ -3,10 +3,12 @@
 //! A cube's dimensions are numbered from 0, and so are each dimension's members. [`Cells`] holds
 //! observed or estimated cells, and every model answers a [`Request`] through [`Estimator`].
 
+mod bridges;
 pub mod budget;
 mod calibration;
 mod cells;
 pub mod check;
+mod clusters;
 mod codec;
 mod control;
 mod error;

@@ -54,6 +54,14 @@ impl Margin {
 }
 
 /// The smallest of the margins that have all of `dimensions`.
-pub(crate) fn smallest<'a>(margins: &'a [Margin], dimensions: &[usize]) -> Option<&'a Margin> {
-    margins.iter().filter(|margin| margin.covers(dimensions)).min_by_key(|margin| margin.cells.len())
+pub(crate) fn smallest<'a>(
+    margins: impl IntoIterator<Item = &'a Margin>,
+    dimensions: &[usize],
+) -> Option<&'a Margin> {
+    margins.into_iter().filter(|margin| margin.covers(dimensions)).min_by_key(|margin| margin.cells.len())
+}
+
+/// The smallest of a cube's margins that has the dimension.
+pub(crate) fn holder(margins: &[Margin], dimension: usize) -> &Margin {
+    smallest(margins, &[dimension]).expect("every dimension has a margin")
 }

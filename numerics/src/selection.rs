@@ -86,6 +86,12 @@ impl<M> Fitted<M> {
         findings.with(convert(self.model))
     }
 
+    /// Describes the model, as the only one tried.
+    pub(crate) fn name(&mut self, description: String) {
+        self.search = vec![Candidate { model: description.clone(), score: self.score, chosen: true }];
+        self.description = description;
+    }
+
     /// The same findings, of another form of the model.
     pub(crate) fn with<N>(&self, model: N) -> Fitted<N> {
         let Self { score, nonzero_parameters, log_likelihood, converged, .. } = *self;

@@ -1,5 +1,6 @@
 //! What a cube stores: exact margins, and a model for the requests that none of them covers.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -7,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::budget::Allowance;
 use crate::calibration::{Calibration, Intervals};
+use crate::cells::take;
 use crate::joins::Joins;
 use crate::loglinear::LogLinear;
 use crate::loglinear::terms::{Dims, maximal};
@@ -122,9 +124,23 @@ impl Synopsis {
         score.information(criterion, self.cells(), self.facts)
     }
 
-    /// Without margins of several dimensions, all answers are sums of one table.
-    pub(crate) fn has_wide_margins(&self) -> bool {
+    fn has_wide_margins(&self) -> bool {
         self.margins.iter().any(|margin| margin.dimensions.len() > 1)
+    }
+
+    /// Whether `cube_fit` chose the model, as far as the cube shows.
+    pub(crate) fn is_budgeted(&self) -> bool {
+        self.allowance.is_some() || self.has_wide_margins()
+    }
+
+    /// Whether joins of the margins answer what none of them covers.
+    pub(crate) fn is_joined(&self) -> bool {
+        matches!(self.fit.model, Model::Margins) || self.clusters().is_some()
+    }
+
+    /// Whether all answers are sums of one table.
+    pub(crate) fn adds_up(&self) -> bool {
+        !self.has_wide_margins() && self.clusters().is_none()
     }
 
     /// Asks the model for `request`. `ask` also gets the margins whose zeros the model keeps by itself.
@@ -134,10 +150,10 @@ impl Synopsis {
         ask: impl FnOnce(&dyn Estimator, &Request, &[Dims]) -> Result<T>,
     ) -> Result<T> {
         match &self.fit.model {
-            Model::Nmf(nmf) => ask(nmf, request, &[]),
+            Model::Nmf(nmf) if self.clusters().is_none() => ask(nmf, request, &[]),
             Model::LogLinear(model) => ask(model, request, &[]),
-            Model::Margins => {
-                let join = self.joins.over(Dims::of(request.dimensions()), &self.margins, &self.shape)?;
+            Model::Margins | Model::Nmf(_) => {
+                let join = self.join(Dims::of(request.dimensions()))?;
                 ask(&join.model, &join.translate(request), &join.terms)
             }
         }
@@ -191,7 +207,14 @@ impl Estimator for Synopsis {
     fn expected(&self, codes: &[Vec<u32>], control: &Control) -> Result<Vec<f64>> {
         let request = Request::margin(&self.shape, &(0..self.shape.len()).collect_vec());
         self.ask(&request, |model, _, kept| {
-            let cells = model.expected(codes, control)?.into_iter().zip(self.possible(&request, codes, kept));
+            let mut columns = Cow::Borrowed(codes);
+            if let Some(clusters) =
+                self.clusters().filter(|_| Dims::union(kept.iter().copied()).len() > codes.len())
+            {
+                columns.to_mut().push(take(&clusters.labels(), &codes[clusters.axis.dimension]));
+            }
+            let cells =
+                model.expected(&columns, control)?.into_iter().zip(self.possible(&request, codes, kept));
             Ok(cells.map(|(facts, possible)| if possible { facts } else { 0.0 }).collect())
         })
     }

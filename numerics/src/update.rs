@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::nmf::Nmf;
 use crate::{
-    Candidate, Cells, Control, Error, Estimator, Margin, Measure, Model, Request, Result, Synopsis, budget,
+    Cells, Control, Error, Estimator, Fitted, Margin, Measure, Model, Request, Result, Synopsis, budget,
     loglinear, nmf,
 };
 
@@ -24,50 +24,56 @@ impl Synopsis {
         }
         self.check_addition(added)?;
         let mut margins = self.grown_margins(added, max_cells, &control.part(0.1))?;
-        let fit = match &self.fit.model {
-            Model::Margins => None,
-            Model::LogLinear(model) => {
-                Some(loglinear::update(model, added, max_cells, &control.part(0.4))?.map(Model::LogLinear))
-            }
-            Model::Nmf(model) => {
-                let control = &control.part(0.4);
-                let is_coarse = self.allowance.is_some() || self.has_wide_margins();
-                let shrink = is_coarse.then_some(|nmf: &Nmf| {
-                    budget::shrunk(nmf, model, added, self.allowance.as_ref(), control)
-                });
-                Some(nmf::update(model, added, max_cells, shrink, control)?.map(Model::Nmf))
-            }
-        };
-        let mut description = self.fit.description.clone();
-        if let Some(allowance) = &self.allowance {
-            let nmf = fit.as_ref().and_then(|fit| fit.model.nmf());
-            let dropped = allowance.trim(&mut margins, added, nmf, &control.part(0.2))?;
+        let fit = self.updated_model(added, &margins, max_cells, &control.part(0.4))?;
+        let allowance = self.allowance.as_ref().map(|allowance| allowance.grown(&self.shape, added));
+        if let Some(allowance) = &allowance {
+            let dropped = allowance.trim(&mut margins, added, fit.model.nmf(), &control.part(0.2))?;
             if let Some(whole) = dropped.iter().find(|margin| margin.dimensions.len() == self.shape.len()) {
                 return allowance.fit(&whole.cells, &control.part(1.0 - control.done()));
             }
-            description = allowance.describe(&margins, nmf);
         }
-        let facts = self.facts + added.total();
-        let fit = fit.map_or_else(|| budget::margins_fit(&margins, &added.shape, facts, f64::NAN), Ok)?;
         let mut updated = Self {
             shape: added.shape.clone(),
-            facts,
+            facts: self.facts + added.total(),
             magnitudes: izip!(&self.magnitudes, &added.measures)
                 .map(|(size, more)| size + more.magnitude())
                 .collect(),
             margins,
             fit,
             calibration: Default::default(),
-            allowance: self.allowance.clone(),
+            allowance,
             joins: Default::default(),
         };
-
-        let g2 = self.deviance(added, &updated);
-        let fit = &mut updated.fit;
-        (fit.description, fit.score.g2) = (description, g2);
-        fit.search = vec![Candidate { model: fit.description.clone(), score: fit.score, chosen: true }];
+        updated.assess_joins(f64::NAN)?;
+        updated.fit.score.g2 = self.deviance(added, &updated);
+        let description = updated.allowance.as_ref().map(|allowance| updated.describe(allowance.names()));
+        updated.fit.name(description.unwrap_or_else(|| self.fit.description.clone()));
         let control = &control.part(1.0 - control.done());
         Ok(Self { calibration: self.calibration.updated(self, added, &updated, control)?, ..updated })
+    }
+
+    /// The `margins` have the `added` cells already.
+    fn updated_model(
+        &self,
+        added: &Cells,
+        margins: &[Margin],
+        max_cells: usize,
+        control: &Control,
+    ) -> Result<Fitted<Model>> {
+        Ok(match (&self.fit.model, self.clusters()) {
+            (_, Some(clusters)) => {
+                budget::unassessed(Model::Nmf(budget::reclustered(clusters, added, margins, control)?))
+            }
+            (Model::Margins, _) => budget::unassessed(Model::Margins),
+            (Model::LogLinear(model), _) => {
+                loglinear::update(model, added, max_cells, control)?.map(Model::LogLinear)
+            }
+            (Model::Nmf(model), _) => {
+                let shrink = |nmf: &Nmf| budget::shrunk(nmf, model, added, self.allowance.as_ref(), control);
+                nmf::update(model, added, max_cells, self.is_budgeted().then_some(shrink), control)?
+                    .map(Model::Nmf)
+            }
+        })
     }
 
     fn grown_margins(&self, added: &Cells, max_cells: usize, control: &Control) -> Result<Vec<Margin>> {

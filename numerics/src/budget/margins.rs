@@ -25,6 +25,9 @@ const MOST_CANDIDATES: usize = 20_000;
 const FEWEST_CANDIDATES: usize = 200;
 /// A candidate is kept for later if it has this many times fewer cells than the cube.
 const KEPT_PART: usize = 64;
+/// A candidate is coded if its guess is less than this many times the room: in general, and if coding is slow.
+const LEEWAY: [f64; 2] = [8.0, 1.5];
+const SLOW_BYTES: f64 = 250_000.0;
 /// A margin is worth this share of its gain to each wider query.
 const WIDER_QUERIES: f64 = 0.5;
 /// An exact answer is worth this much more than an estimate that happens to be right.
@@ -53,6 +56,11 @@ impl Chosen {
 
     pub fn dims(&self) -> impl Iterator<Item = Dims> {
         self.margins.iter().map(|margin| margin.dims())
+    }
+
+    /// Those of `all` dimensions that share no margin with this one.
+    pub fn unlinked(&self, dimension: usize, all: Dims) -> Dims {
+        all - Dims::union(self.dims().filter(|dims| dims.has(dimension)))
     }
 
     pub fn covers(&self, dims: Dims) -> bool {
@@ -126,8 +134,8 @@ impl<'a> Pool<'a> {
             let dims = waiting.swap_remove(best).1;
             self.control.check()?;
             let candidate = &self.candidates[&dims];
-            // A guess is seldom eight times too high.
-            if candidate.bytes < 8.0 * room as f64 {
+            let leeway = LEEWAY[usize::from(candidate.bytes > SLOW_BYTES)];
+            if candidate.bytes < leeway * room as f64 {
                 let margin = candidate.margin.clone().unwrap_or_else(|| Arc::new(self.margin(dims)));
                 newest.extend(chosen.add(margin, bytes)?.then_some(dims));
             }

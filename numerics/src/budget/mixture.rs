@@ -14,6 +14,8 @@ use crate::{Cells, Control, Estimator, Fitted, Result, Score};
 
 /// The fit sees about this many cells at most.
 const MOST_CELLS: usize = 200_000;
+/// Those cells say too little of the members of a larger dimension.
+const MOST_MEMBERS: usize = MOST_CELLS / 20;
 /// The limit on components × cells × dimensions, at which the fit takes some three seconds of one core.
 const MOST_WORK: usize = 400_000_000;
 /// A component for fewer cells than this is a costly way to store them.
@@ -30,8 +32,10 @@ const BATCH: usize = 1024;
 
 /// The most components worth fitting for `bytes`.
 pub(super) fn components(cells: &Cells, bytes: usize) -> usize {
-    let with_nulls = cells.measures.iter().filter(|measure| measure.count != cells.facts).count();
-    let entries = cells.shape.iter().sum::<usize>() * (1 + cells.measures.len() + with_nulls);
+    if cells.shape.iter().any(|&members| members > MOST_MEMBERS) {
+        return 0;
+    }
+    let entries = cells.shape.iter().sum::<usize>() * (cells.count_columns() + cells.measures.len());
     let by_work = MOST_WORK / (cells.len().min(MOST_CELLS) * cells.shape.len());
     let by_bytes = bytes as f64 / (entries as f64 * BYTES_PER_ENTRY);
     (by_bytes as usize).min(by_work).min(cells.len() / CELLS_PER_COMPONENT)

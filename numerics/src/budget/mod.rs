@@ -2,10 +2,12 @@
 //!
 //! 1. The whole cube is stored if it fits.
 //! 2. Otherwise `margins` spends the bytes on exact margins, and joins of them answer the rest.
-//! 3. Unless those answer most queries exactly, a second candidate has the two-way margins and an NMF.
-//! 4. The one with the lower error on a random `workload` wins.
-//! 5. To reach an error, the bytes double until it is met, and are then bisected.
+//! 3. If a large dimension is left without some of its pairs, a second candidate has a `clustering` of its members.
+//! 4. Unless the margins answer most queries exactly or nearly so, a third has the two-way margins and an NMF.
+//! 5. The one with the lowest error on a random `workload` wins.
+//! 6. To reach an error, the bytes double until it is met, and are then bisected.
 
+mod clustering;
 mod margins;
 mod mixture;
 mod update;
@@ -17,17 +19,24 @@ use itertools::Itertools;
 
 use margins::{Chosen, Pool};
 use mixture::Mixture;
-pub(crate) use update::{Allowance, shrunk, tidied};
+pub(crate) use update::{Allowance, reclustered, shrunk, tidied};
 use workload::{WIDEST, Workload};
 
-use crate::codec::Meter;
-use crate::joins::Join;
+use crate::clusters::{Clusters, large};
+use crate::codec::{MOST_POSSIBLE, Meter};
 use crate::loglinear::terms::{self, Dims, maximal};
-use crate::{Candidate, Cells, Control, DEFAULT_SEED, Error, Fitted, Margin, Model, Result, Synopsis, nmf};
+use crate::{
+    Candidate, Cells, Control, DEFAULT_SEED, Error, Fitted, Margin, Model, Result, Score, Synopsis, nmf,
+};
 
-/// The bytes that are spent by default, beyond those of the smallest model.
-pub const DEFAULT_BYTES: usize = 128 << 10;
+/// The default spare bytes, unless the members need more: enough for each one's parent in a hierarchy.
+const DEFAULT_BYTES: usize = 128 << 10;
+const DEFAULT_BYTES_PER_MEMBER: usize = 2;
+/// Clusters are tried for this many large dimensions, and leave one in this many of the spare bytes to margins.
+const MOST_CLUSTERED: usize = 2;
+const MARGINS_PART: usize = 4;
 /// Few tables take less than two bits a cell, so a cube with more cells than that is not tried whole.
+/// One that is too large for the codec to predict takes a byte a cell.
 const CELLS_PER_BYTE: usize = 4;
 /// An NMF is not tried if margins answer this share of the workload exactly.
 const MOSTLY_EXACT: f64 = 2.0 / 3.0;
@@ -43,7 +52,7 @@ const MOST_DESCRIBED: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Goal {
-    /// [`DEFAULT_BYTES`] more than the smallest file.
+    /// 128 KiB more than the smallest file, or if that is more, 2 bytes for each member's facts and each of its sums.
     Default,
     /// The most bytes of the file.
     Bytes(usize),
@@ -86,7 +95,7 @@ pub fn fit(
     // The summary and the error bars, and room for a longer description.
     search.overhead = least.saturating_sub(search.required.meter.bytes()) + SLACK;
     let bytes = match options.goal {
-        Goal::Default => least + DEFAULT_BYTES,
+        Goal::Default => least + default_spare(&cells.shape, cells.measures.len()),
         Goal::Spare(spare) => least.saturating_add(spare),
         Goal::Bytes(bytes) => bytes.saturating_sub(other_bytes),
         Goal::Error(error) => return search.reaching(error, smallest, least),
@@ -128,24 +137,64 @@ fn facts_per_weight(cells: usize, total: f64) -> f64 {
     (cells as f64 / total).max(1.0)
 }
 
-/// The fit of margins alone to `total` facts of some `entropy`, without a description.
-pub(crate) fn margins_fit(
-    margins: &[Margin],
-    shape: &[usize],
-    total: f64,
-    entropy: f64,
-) -> Result<Fitted<Model>> {
-    // Single cells come from the join over all dimensions.
-    let join = Join::new(Dims::of(0..shape.len()), margins, shape)?;
-    let mut fit = join.model.assessed(true).map(|_| Model::Margins);
-    let g2 = 2.0 * (-total * entropy - fit.log_likelihood);
-    fit.score.g2 = if join.terms.len() == 1 || g2 < 0.0 { 0.0 } else { g2 };
-    Ok(fit)
+/// The bytes that are spent by default, beyond those of the smallest model.
+fn default_spare(shape: &[usize], measures: usize) -> usize {
+    DEFAULT_BYTES.max(DEFAULT_BYTES_PER_MEMBER * shape.iter().sum::<usize>() * (1 + measures))
+}
+
+/// The findings of a model that has none of its own, until [`Synopsis::assess_joins`] fills them in.
+pub(crate) fn unassessed(model: Model) -> Fitted<Model> {
+    let score = Score { parameters: 0.0, g2: f64::NAN };
+    let (description, search) = Default::default();
+    Fitted {
+        model,
+        description,
+        score,
+        nonzero_parameters: 0.0,
+        log_likelihood: f64::NAN,
+        converged: true,
+        search,
+    }
+}
+
+impl Synopsis {
+    /// If joins answer for the cube, sets its fit's statistics to theirs, on cells of some `entropy`.
+    pub(crate) fn assess_joins(&mut self, entropy: f64) -> Result<()> {
+        if self.is_joined() {
+            // Single cells come from the join over all dimensions.
+            let join = self.join(Dims::of(0..self.shape.len()))?;
+            let mut fit = join.model.clone().assessed(true);
+            let g2 = 2.0 * (-self.facts * entropy - fit.log_likelihood);
+            fit.score.g2 = if join.terms.len() == 1 || g2 < 0.0 { 0.0 } else { g2 };
+            self.fit = fit.with(std::mem::replace(&mut self.fit.model, Model::Margins));
+        }
+        Ok(())
+    }
+
+    /// What `cube_fit` chose, in a few words.
+    pub(crate) fn describe(&self, names: &[String]) -> String {
+        let terms = maximal(self.margins.iter().map(Margin::dims));
+        let formula = if terms.len() <= MOST_DESCRIBED {
+            terms::describe(&terms, names)
+        } else {
+            let widths = terms.iter().map(|term| term.len()).dedup_with_count();
+            format!("margins: {}", widths.map(|(count, width)| format!("{count} {width}-way")).join(", "))
+        };
+        match (self.clusters(), self.fit.model.nmf()) {
+            (Some(Clusters { axis, .. }), _) => {
+                format!("{} clusters of {}; {formula}", axis.classes, names[axis.dimension])
+            }
+            (_, Some(nmf)) => format!("M = {}; {formula}", nmf.components()),
+            _ => formula,
+        }
+    }
 }
 
 struct Search<'a> {
     cells: &'a Cells,
     names: &'a [String],
+    /// The cells'.
+    entropy: f64,
     seed: u64,
     control: &'a Control,
     pool: Pool<'a>,
@@ -159,12 +208,6 @@ struct Search<'a> {
     whole_bytes: usize,
     /// At its longest, so that the models' sizes leave room for it.
     allowance: Option<Allowance>,
-}
-
-/// A candidate before its error bars.
-struct Draft {
-    margins: Vec<Arc<Margin>>,
-    nmf: Option<Fitted<nmf::Nmf>>,
 }
 
 impl<'a> Search<'a> {
@@ -181,6 +224,7 @@ impl<'a> Search<'a> {
         Ok(Self {
             cells,
             names,
+            entropy: cells.entropy(),
             seed,
             control,
             pool,
@@ -188,7 +232,7 @@ impl<'a> Search<'a> {
             required,
             overhead: 0,
             mixture: None,
-            whole_bytes: cells.len() / CELLS_PER_BYTE,
+            whole_bytes: cells.len() / if cells.len() > MOST_POSSIBLE { 1 } else { CELLS_PER_BYTE },
             allowance: (!matches!(options.goal, Goal::Error(_))).then(|| Allowance {
                 spare: usize::MAX,
                 exact: options.exact.clone(),
@@ -207,8 +251,8 @@ impl<'a> Search<'a> {
     }
 
     fn smallest(&self) -> Result<Synopsis> {
-        let draft = Draft { margins: self.required.margins.clone(), nmf: None };
-        self.assemble(&draft, &[])?.calibrated(self.cells, &self.step(0.1))
+        self.assemble(&self.required.margins, unassessed(Model::Margins))?
+            .calibrated(self.cells, &self.step(0.1))
     }
 
     /// The best model of at most `bytes`, unless not even the smallest is sure to fit.
@@ -219,8 +263,7 @@ impl<'a> Search<'a> {
         let mut room = bytes.saturating_sub(self.overhead + (bytes / 256).min(2 * SLACK));
         // Error bars and descriptions are only known at the end, so a draft may have to be made again.
         while room > self.required.meter.bytes() {
-            let (draft, others) = self.best(room)?;
-            let synopsis = self.assemble(&draft, &others)?.calibrated(self.cells, &self.step(0.8))?;
+            let synopsis = self.best(room)?.calibrated(self.cells, &self.step(0.8))?;
             let size = synopsis.to_bytes()?.len();
             if size <= bytes {
                 return Ok(Some(synopsis));
@@ -240,32 +283,60 @@ impl<'a> Search<'a> {
         let mut margins = pairs.margins.clone();
         margins.extend((!pairs.covers(self.all())).then(|| Arc::new(self.pool.margin(self.all()))));
         let synopsis =
-            self.assemble(&Draft { margins, nmf: None }, &[])?.calibrated(self.cells, &self.step(0.1))?;
+            self.assemble(&margins, unassessed(Model::Margins))?.calibrated(self.cells, &self.step(0.1))?;
         self.whole_bytes = synopsis.to_bytes()?.len();
         Ok((self.whole_bytes <= bytes).then_some(synopsis))
     }
 
-    /// The best draft whose tables take at most `room`, and the one that it beat.
-    fn best(&mut self, room: usize) -> Result<(Draft, Vec<Candidate>)> {
+    /// The best model whose tables take at most `room`, without error bars, and those that it beat.
+    fn best(&mut self, room: usize) -> Result<Synopsis> {
         let chosen = self.pool.grow(self.required.clone(), WIDEST, room)?;
         drop(self.step(0.2));
-        let mostly_exact = self.exact_share(&chosen) >= MOSTLY_EXACT;
-        let joined = Draft { margins: chosen.margins, nmf: None };
-        let Some(mixed) = (if mostly_exact { None } else { self.mixed(room)? }) else {
-            return Ok((joined, vec![]));
-        };
-        let judge = |draft: Draft| -> Result<_> {
-            let synopsis = self.assemble(&draft, &[])?;
-            let error = self.workload.errors(&synopsis, &self.step(0.3))?.total;
-            Ok((
-                error,
-                draft,
-                Candidate { model: synopsis.fit.description, score: synopsis.fit.score, chosen: false },
-            ))
-        };
-        let (joined, mixed) = (judge(joined)?, judge(mixed)?);
-        let (best, other) = if mixed.0 < joined.0 { (mixed, joined) } else { (joined, mixed) };
-        Ok((best.1, vec![other.2]))
+        let mut best = self.assemble(&chosen.margins, unassessed(Model::Margins))?;
+        let unlinked = large(&self.cells.shape)
+            .take(MOST_CLUSTERED)
+            .filter(|&d| !chosen.unlinked(d, self.all()).is_empty());
+        for dimension in unlinked.collect_vec() {
+            if let Some(clustered) = self.clustered(dimension, room)? {
+                best = self.better(best, clustered)?;
+            }
+        }
+        if self.exact_share(&chosen) < MOSTLY_EXACT
+            && mixture::components(self.cells, room) > 1
+            && !self.workload.is_within_noise(&best, &self.step(0.1))?
+            && let Some(mixed) = self.mixed(room)?
+        {
+            best = self.better(best, mixed)?;
+        }
+        Ok(best)
+    }
+
+    fn better(&self, holder: Synopsis, challenger: Synopsis) -> Result<Synopsis> {
+        let wins = self.workload.beats(&challenger, &holder, &self.step(0.3))?;
+        let (winner, loser) = if wins { (challenger, holder) } else { (holder, challenger) };
+        Ok(listing(winner, loser.fit.search))
+    }
+
+    /// Clusters of a large dimension's members, beside the margins that leave room for them.
+    fn clustered(&mut self, dimension: usize, room: usize) -> Result<Option<Synopsis>> {
+        let spare = room - self.required.meter.bytes();
+        let mut bytes = spare - spare / MARGINS_PART;
+        while let Some((count, guess)) = clustering::affordable(self.cells, dimension, bytes) {
+            let pairs = self.pool.grow(self.required.clone(), 2, room - guess)?;
+            let features = pairs.unlinked(dimension, self.all()).iter().collect_vec();
+            if features.is_empty() {
+                break;
+            }
+            let clusters = clustering::fit(self.cells, dimension, &features, count, &self.step(0.25))?;
+            let nmf = clusters.to_nmf(&self.required.margins[dimension]);
+            let taken = pairs.meter.with_nmf(&nmf)?.bytes() - pairs.meter.bytes();
+            if pairs.meter.bytes() + taken <= room {
+                let margins = self.pool.grow(pairs, WIDEST, room - taken)?.margins;
+                return self.assemble(&margins, unassessed(Model::Nmf(nmf))).map(Some);
+            }
+            bytes = guess * guess / taken - 1;
+        }
+        Ok(None)
     }
 
     /// The share of the workload that lies in chosen margins, not counting the parts of wide ones.
@@ -275,7 +346,7 @@ impl<'a> Search<'a> {
         chosen.dims().map(|dims| workload::share(dims.len(), width) / sets(dims.len())).sum()
     }
 
-    fn mixed(&mut self, room: usize) -> Result<Option<Draft>> {
+    fn mixed(&mut self, room: usize) -> Result<Option<Synopsis>> {
         let least = self.required.meter.bytes();
         let pairs = self.pool.grow(self.required.clone(), 2, least + (room - least) / PAIRS_PART)?;
         let mut components = mixture::components(self.cells, room - pairs.meter.bytes());
@@ -288,9 +359,10 @@ impl<'a> Search<'a> {
             };
             let mixture = self.mixture.insert(mixture);
             if let Some((model, meter)) = mixture.within(self.cells, &pairs.meter, room, self.control)? {
-                let nmf = Some(mixture.assess(model, self.cells, self.control)?);
+                let fit = mixture.assess(model, self.cells, self.control)?.map(Model::Nmf);
                 let left = room - meter.bytes() + pairs.meter.bytes();
-                return Ok(Some(Draft { margins: self.pool.grow(pairs, WIDEST, left)?.margins, nmf }));
+                let margins = self.pool.grow(pairs, WIDEST, left)?.margins;
+                return self.assemble(&margins, fit).map(Some);
             }
             components /= 3;
         }
@@ -299,7 +371,7 @@ impl<'a> Search<'a> {
 
     /// The smallest model found whose error is at most `error`.
     fn reaching(&mut self, error: f64, smallest: Synopsis, least: usize) -> Result<Synopsis> {
-        if error > 0.0 && self.workload.errors(&smallest, &self.step(0.05))?.bound <= error {
+        if error > 0.0 && self.workload.error_bound(&smallest, &self.step(0.05))? <= error {
             return Ok(smallest);
         }
         let tables = self.required.meter.bytes();
@@ -309,52 +381,39 @@ impl<'a> Search<'a> {
             if let Some(whole) = self.whole(least.saturating_add(spare))? {
                 return Ok(whole);
             }
-            let (draft, others) = self.best(tables + spare)?;
-            let synopsis = self.assemble(&draft, &[])?;
-            search.extend(others.into_iter().chain(synopsis.fit.search.iter().cloned()));
-            if self.workload.errors(&synopsis, &self.step(0.05))?.bound <= error {
-                best = Some((spare, draft));
+            let synopsis = self.best(tables + spare)?;
+            search.extend(synopsis.fit.search.iter().cloned());
+            if self.workload.error_bound(&synopsis, &self.step(0.05))? <= error {
+                best = Some((spare, synopsis));
             } else {
                 failed = spare;
             }
             bisections += usize::from(best.is_some());
             spare = best.as_ref().map_or(2 * spare, |(enough, _)| failed.midpoint(*enough));
         }
-        let (_, draft) = best.expect("only a model that is good enough starts the bisection");
-        self.assemble(&draft, &search)?.calibrated(self.cells, &self.step(1.0))
+        let (_, best) = best.expect("only a model that is good enough starts the bisection");
+        listing(best, search).calibrated(self.cells, &self.step(1.0))
     }
 
-    /// The draft as a model without error bars, whose search lists `others` too.
-    fn assemble(&self, draft: &Draft, others: &[Candidate]) -> Result<Synopsis> {
-        let margins = draft.margins.iter().map(|margin| Margin::clone(margin)).collect_vec();
-        let formula = describe(&margins, self.names);
-        let mut fit = match &draft.nmf {
-            Some(nmf) => Fitted {
-                description: format!("{}; {formula}", nmf.description),
-                ..nmf.clone().map(Model::Nmf)
-            },
-            None => Fitted {
-                description: formula,
-                ..margins_fit(&margins, &self.cells.shape, self.cells.total(), self.cells.entropy())?
-            },
+    /// A model without error bars.
+    fn assemble(&self, margins: &[Arc<Margin>], fit: Fitted<Model>) -> Result<Synopsis> {
+        let margins = margins.iter().map(|margin| Margin::clone(margin)).collect();
+        let mut synopsis = Synopsis {
+            allowance: self.allowance.clone(),
+            ..Synopsis::uncalibrated(self.cells, margins, fit)
         };
-        let chosen = Candidate { model: fit.description.clone(), score: fit.score, chosen: true };
-        let others =
-            others.iter().filter(|other| (&other.model, other.score) != (&chosen.model, chosen.score));
-        fit.search = others
-            .map(|other| Candidate { chosen: false, ..other.clone() })
-            .unique_by(|other| (other.model.clone(), other.score.g2.to_bits()))
-            .collect();
-        fit.search.push(chosen);
-        Ok(Synopsis { allowance: self.allowance.clone(), ..Synopsis::uncalibrated(self.cells, margins, fit) })
+        synopsis.assess_joins(self.entropy)?;
+        synopsis.fit.name(synopsis.describe(self.names));
+        Ok(synopsis)
     }
 }
 
-fn describe(margins: &[Margin], names: &[String]) -> String {
-    let terms = maximal(margins.iter().map(Margin::dims));
-    if terms.len() <= MOST_DESCRIBED {
-        return terms::describe(&terms, names);
-    }
-    let widths = terms.iter().map(|term| term.len()).dedup_with_count();
-    format!("margins: {}", widths.map(|(count, width)| format!("{count} {width}-way")).join(", "))
+/// The model with `others` in its search too.
+fn listing(mut synopsis: Synopsis, others: Vec<Candidate>) -> Synopsis {
+    let others = others.into_iter().map(|other| Candidate { chosen: false, ..other });
+    // Of equal candidates the last stays, which the chosen one is.
+    let all = others.chain(std::mem::take(&mut synopsis.fit.search)).rev();
+    synopsis.fit.search = all.unique_by(|other| (other.model.clone(), other.score.g2.to_bits())).collect();
+    synopsis.fit.search.reverse();
+    synopsis
 }

@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::margins::Pool;
 use super::mixture::{STEPS, finest_rounding, needed_entries, unit};
-use super::{Goal, Options, PAIRS_PART, describe};
+use super::{Goal, Options, PAIRS_PART, clustering, default_spare};
+use crate::clusters::Clusters;
 use crate::codec::Meter;
 use crate::loglinear::terms::Dims;
+use crate::margin::holder;
 use crate::nmf::Nmf;
 use crate::{Cells, Control, Margin, Result, Synopsis};
 
@@ -78,10 +80,25 @@ impl Allowance {
         super::fit(cells, &self.names, 0, &options, control)
     }
 
-    pub fn describe(&self, margins: &[Margin], nmf: Option<&Nmf>) -> String {
-        let formula = describe(margins, &self.names);
-        nmf.map_or_else(|| formula.clone(), |nmf| format!("M = {}; {formula}", nmf.components()))
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
+
+    /// The default grows with the members, here from those of the `earlier` cube.
+    pub fn grown(&self, earlier: &[usize], added: &Cells) -> Self {
+        let [before, after] = [earlier, &added.shape].map(|shape| default_spare(shape, added.measures.len()));
+        Self { spare: if self.spare == before { after } else { self.spare }, ..self.clone() }
+    }
+}
+
+/// The stored form of the `earlier` clusters with the `added` cells, which the `margins` have already.
+pub(crate) fn reclustered(
+    earlier: &Clusters,
+    added: &Cells,
+    margins: &[Margin],
+    control: &Control,
+) -> Result<Nmf> {
+    Ok(clustering::extended(earlier, added, control)?.to_nmf(holder(margins, earlier.axis.dimension)))
 }
 
 /// The same cells, with sums of decimals rid of the rounding errors that would cost bytes.

@@ -3,13 +3,17 @@
 //! Each groups by 1 or 2 dimensions and filters on up to 2 others. A filter keeps the member of a random
 //! fact, and half of the time more: the next third of a few members, or three more facts' members.
 
+use std::borrow::Cow;
+use std::f64::consts::FRAC_2_PI;
+use std::ops::Range;
 use std::sync::OnceLock;
 
-use itertools::{iproduct, izip};
+use itertools::{Itertools, iproduct, izip};
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
+use statrs::statistics::Statistics;
 
 use crate::keys::Keys;
 use crate::{Axis, Cells, Control, Estimator, Measure, Request, Result, Synopsis};
@@ -17,6 +21,13 @@ use crate::{Axis, Cells, Control, Estimator, Measure, Request, Result, Synopsis}
 /// Queries are made until their exact answers have read this many cells, within the range that follows.
 const CELLS_READ: usize = 200_000_000;
 const QUERIES: [usize; 2] = [150, 600];
+/// Two models are compared this many queries at a time, until one leads by this many standard errors.
+const ROUND: usize = 24;
+const CLEAR: f64 = 3.0;
+/// A query that groups by a dimension of more members is judged on about this many of them.
+const JUDGED_MEMBERS: usize = 4096;
+/// No NMF gets down to the noise itself, so errors of up to this multiple leave it next to nothing to gain.
+const NEAR_NOISE: f64 = 1.25;
 /// In groups.
 const SMALL_ANSWER: usize = 10_000;
 const HUGE_ANSWER: usize = 1_000_000;
@@ -43,14 +54,6 @@ pub(super) struct Workload<'a> {
     answers: Vec<OnceLock<Cells>>,
 }
 
-/// Of the mean errors of the counts and of each measure's average, as shares of the exact answers.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Errors {
-    pub total: f64,
-    /// The largest, raised by twice its standard error so that other queries hold it too.
-    pub bound: f64,
-}
-
 impl<'a> Workload<'a> {
     pub fn new(cells: &'a Cells, seed: u64) -> Self {
         let ends =
@@ -72,7 +75,12 @@ impl<'a> Workload<'a> {
         let axis = |(place, dimension): (usize, usize)| {
             let (members, codes) = (cells.shape[dimension], &cells.codes[dimension]);
             if place < grouped {
-                return Axis::whole(dimension, members);
+                // The member of a fact stays, so that the answer is not empty.
+                let (stride, kept) = (members.div_ceil(JUDGED_MEMBERS), codes[cell] as usize);
+                let mut class_of = vec![Axis::EXCLUDED; members];
+                let sample = class_of.iter_mut().skip(kept % stride).step_by(stride);
+                izip!(sample, 0..).for_each(|(class, next)| *class = next);
+                return Axis { dimension, class_of, classes: members.div_ceil(stride) };
             }
             let (mut class_of, member) = (vec![Axis::EXCLUDED; members], codes[cell] as usize);
             class_of[member] = 0;
@@ -91,38 +99,87 @@ impl<'a> Workload<'a> {
         Request { axes, measures: (0..cells.measures.len()).collect(), floor }
     }
 
-    pub fn errors(&self, synopsis: &Synopsis, control: &Control) -> Result<Errors> {
-        let columns = 1 + self.cells.measures.len();
-        let errors = |(number, answer): (usize, &OnceLock<Cells>)| {
-            control.check()?;
-            control.advance(1.0 / self.answers.len() as f64);
-            let request = self.query(number);
-            if synopsis.is_exact(&request) {
-                return Ok(vec![0.0; columns]);
-            }
-            // An answer with many more groups than there are cells is all wrong, and slow to make.
-            let rows = synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() });
-            if rows > (HUGE_ANSWER + 4 * self.cells.len()) as f64 {
-                return Ok(vec![1.0; columns]);
-            }
-            let exact = answer.get().cloned().unwrap_or_else(|| self.cells.marginal(&request));
-            let errors = compare(&synopsis.marginal(&request)?, &exact);
-            if exact.len() <= SMALL_ANSWER {
-                answer.get_or_init(|| exact);
-            }
-            Ok(errors)
-        };
-        let errors: Vec<Vec<f64>> = self.answers.par_iter().enumerate().map(errors).collect::<Result<_>>()?;
-        let count = errors.len() as f64;
-        let (mut total, mut bound) = (0.0, 0.0_f64);
-        for column in 0..columns {
-            let mean = errors.iter().map(|errors| errors[column]).sum::<f64>() / count;
-            let squares: f64 = errors.iter().map(|errors| (errors[column] - mean).powi(2)).sum();
-            total += mean;
-            bound = bound.max(mean + 2.0 * squares.sqrt() / count);
+    fn exact(&self, number: usize, request: &Request) -> Cow<'_, Cells> {
+        match self.answers[number].get() {
+            Some(answer) => Cow::Borrowed(answer),
+            None => match self.cells.marginal(request) {
+                answer if answer.len() > SMALL_ANSWER => Cow::Owned(answer),
+                answer => Cow::Borrowed(self.answers[number].get_or_init(|| answer)),
+            },
         }
-        Ok(Errors { total, bound })
     }
+
+    /// A query's errors, of the counts and of each measure's average.
+    fn errors(&self, number: usize, synopsis: &Synopsis) -> Result<Vec<f64>> {
+        let (request, columns) = (self.query(number), 1 + self.cells.measures.len());
+        if synopsis.is_exact(&request) {
+            return Ok(vec![0.0; columns]);
+        }
+        // An answer with many more groups than there are cells is all wrong, and slow to make.
+        let rows = synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() });
+        if rows > (HUGE_ANSWER + 4 * self.cells.len()) as f64 {
+            return Ok(vec![1.0; columns]);
+        }
+        Ok(compare(&synopsis.marginal(&request)?, &self.exact(number, &request)))
+    }
+
+    /// The largest of the columns' mean errors, raised by twice its standard error so that other queries hold it too.
+    pub fn error_bound(&self, synopsis: &Synopsis, control: &Control) -> Result<f64> {
+        let errors = each(0..self.answers.len(), control, |number| self.errors(number, synopsis))?;
+        let bound = |column: usize| {
+            let (mean, doubt) =
+                mean_and_standard_error(&errors.iter().map(|errors| errors[column]).collect_vec());
+            mean + 2.0 * doubt
+        };
+        Ok((0..=self.cells.measures.len()).map(bound).fold(0.0, f64::max))
+    }
+
+    /// Whether the `challenger` errs less, in all columns together. It asks only until that is clear.
+    pub fn beats(&self, challenger: &Synopsis, holder: &Synopsis, control: &Control) -> Result<bool> {
+        let total = |number, synopsis| self.errors(number, synopsis).map(|errors| errors.iter().sum::<f64>());
+        let mut leads = vec![];
+        loop {
+            let round = leads.len()..self.answers.len().min(leads.len() + ROUND);
+            let control = &control.part((1.0 - control.done()) / 2.0);
+            leads.extend(each(round, control, |number| {
+                Ok(total(number, holder)? - total(number, challenger)?)
+            })?);
+            let (lead, doubt) = mean_and_standard_error(&leads);
+            if lead.abs() > CLEAR * doubt || leads.len() == self.answers.len() {
+                return Ok(lead > 0.0);
+            }
+        }
+    }
+
+    /// Whether the counts err about as little as Poisson noise allows a model that has exact pairs and no more.
+    pub fn is_within_noise(&self, synopsis: &Synopsis, control: &Control) -> Result<bool> {
+        let unit = super::facts_per_weight(self.cells.len(), self.cells.total());
+        let excess = |number| {
+            let request = self.query(number);
+            if request.axes.len() <= 2 && synopsis.is_exact(&request) {
+                return Ok(0.0);
+            }
+            let exact = self.exact(number, &request);
+            // The mean absolute deviation of a count x is about √(2x / π).
+            let noise: f64 = exact.facts.iter().map(|x| (FRAC_2_PI * x / unit).sqrt().min(*x)).sum();
+            Ok(self.errors(number, synopsis)?[0] - NEAR_NOISE * noise / exact.total())
+        };
+        Ok(each(0..2 * ROUND, control, excess)?.iter().sum::<f64>() < 0.0)
+    }
+}
+
+fn each<T: Send>(
+    numbers: Range<usize>,
+    control: &Control,
+    query: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let share = 1.0 / numbers.len() as f64;
+    let query = |number| control.check().and_then(|()| query(number)).inspect(|_| control.advance(share));
+    numbers.into_par_iter().map(query).collect()
+}
+
+fn mean_and_standard_error(values: &[f64]) -> (f64, f64) {
+    (values.mean(), (values.population_variance() / values.len() as f64).sqrt())
 }
 
 /// Σ |estimate − exact| / Σ |exact|, for the counts and then for each average, weighted by the exact counts.

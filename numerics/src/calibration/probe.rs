@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::block::{self, Block, Table};
 use super::earlier::known_part;
-use crate::{Cells, Control, DEFAULT_SEED, Error, Estimator, Model, Request, Result, Synopsis};
+use crate::{Axis, Cells, Control, DEFAULT_SEED, Error, Estimator, Model, Request, Result, Synopsis};
 
 /// The most cells of a block, and the most values in all their lanes.
 const BLOCK_CELLS: usize = 1 << 14;
@@ -105,7 +105,7 @@ pub(super) fn probes(
 /// A multiple of the blocks, in step with the cost of the fit. Errors vary most by shape beside wide margins.
 fn effort(model: &Synopsis) -> usize {
     match model.fit().model {
-        _ if model.has_wide_margins() => 4,
+        _ if !model.adds_up() => 4,
         Model::Nmf(_) => 2,
         _ => 1,
     }
@@ -120,13 +120,16 @@ struct Prober<'a> {
 }
 
 impl Prober<'_> {
+    /// For the members that queries may name, on the axes in `set`.
     fn request(&self, set: &[usize]) -> Request {
-        let Request { axes, measures, .. } = &self.block.request;
-        Request {
-            axes: set.iter().map(|&at| axes[at].clone()).collect(),
-            measures: measures.clone(),
-            floor: 0.0,
-        }
+        let Block { request, named } = self.block;
+        let axis = |&at: &usize| {
+            let mut axis = request.axes[at].clone();
+            let unnamed = axis.class_of.iter_mut().filter(|class| **class as usize >= named[at]);
+            unnamed.for_each(|class| *class = Axis::EXCLUDED);
+            axis
+        };
+        Request { axes: set.iter().map(axis).collect(), measures: request.measures.clone(), floor: 0.0 }
     }
 
     /// Fills in the cubes' answers to a request.
@@ -153,7 +156,7 @@ impl Prober<'_> {
     fn probes(mut self, mut table: Table, control: &Control, rng: &mut impl Rng) -> Result<Vec<Probe>> {
         let block = self.block;
         // Where answers add up, one request to the model serves for all the block's margins.
-        let adds_up = !self.earlier.unwrap_or(self.model).has_wide_margins();
+        let adds_up = self.earlier.unwrap_or(self.model).adds_up();
         if adds_up {
             self.estimate(&mut table, &block.request)?;
         }

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use coder::exponent;
 use coder::{Coder, require};
+pub(crate) use tables::MOST_POSSIBLE;
 use tables::Tables;
 pub(crate) use values::UNITS_PER_ONE;
 

@@ -22,7 +22,7 @@ use crate::{Cells, Margin, Measure, Result};
 
 /// A margin is predicted if it has at most this many dimensions, and possible cells in all and for each row.
 const WIDEST: usize = 16;
-const MOST_POSSIBLE: usize = 1 << 21;
+pub(crate) const MOST_POSSIBLE: usize = 1 << 21;
 const POSSIBLE_PER_ROW: usize = 256;
 const MOST_FACES: usize = 12;
 /// What a table costs to keep, in values.

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::terms::Dims;
-use crate::cells::take;
+use crate::cells::{select, take, unmasked};
 use crate::keys::{Buckets, Column, Keys};
 use crate::{Axis, Cells, Measure, Ranks};
 
@@ -106,16 +106,8 @@ impl<'a> Factor<'a> {
 
     /// Drops the rows that any of the axes excludes.
     pub fn masked(self, axes: &[&Axis]) -> Self {
-        let mut kept: Option<Vec<u32>> = None;
-        for axis in axes.iter().filter(|axis| self.dims.has(axis.dimension)) {
-            let (codes, class_of) = (&*self.codes[self.dims.position(axis.dimension)], &axis.class_of[..]);
-            let passes = |row: u32| class_of[codes[row as usize] as usize] != Axis::EXCLUDED;
-            kept = Some(match kept {
-                None => select(0..self.len() as u32, passes),
-                Some(rows) => select(rows.into_iter(), passes),
-            });
-        }
-        match kept {
+        let masks = axes.iter().filter(|axis| self.dims.has(axis.dimension));
+        match unmasked(masks.map(|&axis| (axis, &*self.codes[self.dims.position(axis.dimension)]))) {
             Some(rows) => self.take(&rows),
             None => self,
         }
@@ -266,15 +258,4 @@ fn rows_at_least(facts: &[f64], floor: f64) -> Vec<u32> {
     // The smallest positive float, so that one comparison also drops zeros.
     let floor = floor.max(f64::from_bits(1));
     select(0..facts.len() as u32, |row| facts[row as usize] >= floor)
-}
-
-/// A filter without branches, which masks would make unpredictable.
-fn select(rows: impl ExactSizeIterator<Item = u32>, passes: impl Fn(u32) -> bool) -> Vec<u32> {
-    let (mut kept, mut count) = (vec![0; rows.len()], 0);
-    for row in rows {
-        kept[count] = row;
-        count += usize::from(passes(row));
-    }
-    kept.truncate(count);
-    kept
 }

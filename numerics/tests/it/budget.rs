@@ -17,7 +17,7 @@ pub fn fit(cells: &Cells, goal: Goal, exact: &[&[usize]]) -> Result<Synopsis> {
     budget::fit(cells, &names(cells), 0, &options, &Control::default())
 }
 
-fn bytes(synopsis: &Synopsis) -> usize {
+pub fn bytes(synopsis: &Synopsis) -> usize {
     synopsis.to_bytes().unwrap().len()
 }
 
