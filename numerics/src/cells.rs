@@ -146,6 +146,11 @@ impl Measure {
         self.sum.iter().map(|sum| sum.abs()).sum()
     }
 
+    /// Whether no group of cells has a negative sum.
+    pub(crate) fn is_never_negative(&self) -> bool {
+        self.sum.iter().all(|&sum| sum >= 0.0)
+    }
+
     fn map(&self, column: impl Fn(&[f64]) -> Vec<f64>) -> Self {
         Self { count: column(&self.count), sum: column(&self.sum) }
     }

@@ -20,6 +20,8 @@ pub(crate) const LARGE: usize = 500;
 const STEP: f64 = 1.0;
 /// The sweeps that undo what rounding did to their totals.
 const SWEEPS: usize = 20;
+/// Scaling cannot bring back an average that was rounded to zero, so each starts at this share of the whole table's.
+const LEAST_AVERAGE: f64 = 0.01;
 
 #[derive(Debug)]
 pub(crate) struct Clusters {
@@ -37,7 +39,7 @@ impl Clusters {
     }
 
     /// The clusters that an NMF stores, if it stores any. Their tables agree with the exact `margins`.
-    pub fn of(nmf: &Nmf, margins: &[Margin]) -> Option<Self> {
+    pub fn of(nmf: &Nmf, margins: &[Margin], scales: &[bool]) -> Option<Self> {
         let shape = nmf.facts.profiles.iter().map(Array2::nrows).collect_vec();
         let partition = |dimension: usize| {
             let cluster = |row: ndarray::ArrayView1<f64>| {
@@ -53,7 +55,7 @@ impl Clusters {
         let mut clusters = Self { tables: tables.collect::<Result<_>>().ok()?, axis };
         let totals = clusters.members(holder(margins, clusters.axis.dimension)).margin(&[1]);
         for (d, table) in izip!(clusters.others(), &mut clusters.tables) {
-            rake(table, [&holder(margins, d).part(&[d]).cells, &totals]);
+            rake(table, [&holder(margins, d).part(&[d]).cells, &totals], scales);
         }
         Some(clusters)
     }
@@ -106,7 +108,8 @@ impl Clusters {
             };
             let has_nulls = totals.measures[m].count != totals.facts;
             let counts = has_nulls.then(|| factors(&|cells| &cells.measures[m].count));
-            Effects { counts, offsets: self.tables.iter().map(offsets).collect(), means }
+            // Only two-way tables are read from it, and those are the same whether effects scale or add.
+            Effects { counts, offsets: self.tables.iter().map(offsets).collect(), means, scales: false }
         };
         let nmf = Nmf {
             facts: factors(&|cells| &cells.facts),
@@ -143,7 +146,7 @@ fn requests(axis: &Axis, shape: &[usize], measures: usize) -> impl Iterator<Item
 }
 
 /// Makes a two-way table meet the one-way `margins`, without which joins would chase a fit that does not exist.
-fn rake(table: &mut Cells, margins: [&Cells; 2]) {
+fn rake(table: &mut Cells, margins: [&Cells; 2], scales: &[bool]) {
     let Cells { shape, codes, facts, measures } = table;
     let keys = |codes: &Vec<u32>, side: usize| Keys { of_row: codes.clone(), bound: shape[side] };
     let sides =
@@ -159,6 +162,13 @@ fn rake(table: &mut Cells, margins: [&Cells; 2]) {
     for (m, Measure { count, sum }) in measures.iter_mut().enumerate() {
         izip!(&mut *sum, &*count).for_each(|(sum, &count)| *sum = ratio(*sum, count));
         scale(count, &|cells| &cells.measures[m].count);
+        if scales[m] {
+            let Measure { count: counts, sum: sums } = &margins[0].measures[m];
+            let least = LEAST_AVERAGE * ratio(sums.iter().sum(), counts.iter().sum());
+            izip!(&mut *sum, &*count).for_each(|(mean, count)| *mean = mean.max(least) * count);
+            scale(sum, &|cells| &cells.measures[m].sum);
+            continue;
+        }
         izip!(&mut *sum, &*count).for_each(|(mean, count)| *mean *= count);
         for (rows, theirs, margin) in sides.iter().cycle().take(2 * SWEEPS) {
             let sums = izip!(theirs.sum(&margin.measures[m].sum), rows.sum(sum), rows.sum(count));

@@ -52,7 +52,7 @@ impl Synopsis {
     /// The clusters that `cube_fit` stored as the cube's NMF, if it did.
     pub(crate) fn clusters(&self) -> Option<&Clusters> {
         let nmf = self.fit.model.nmf().filter(|_| self.is_budgeted() && self.shape.len() < Dims::CAPACITY);
-        cached(&self.joins.clusters, || Clusters::of(nmf?, &self.margins)).as_ref()
+        cached(&self.joins.clusters, || Clusters::of(nmf?, &self.margins, &self.scales)).as_ref()
     }
 
     pub(crate) fn join(&self, wanted: Dims) -> Result<Arc<Join>> {
@@ -62,7 +62,7 @@ impl Synopsis {
         }
         // Without the lock, since a thread that waits for parallel work may take up another request.
         let bridges = cached(&joins.bridges, || Bridges::new(margins, self.clusters(), shape));
-        let join = Arc::new(Join::new(wanted, margins, bridges)?);
+        let join = Arc::new(Join::new(wanted, margins, bridges, &self.scales)?);
         let mut memory = joins.memory();
         if memory.values > REMEMBERED_VALUES {
             *memory = Memory::default();
@@ -90,7 +90,7 @@ impl Joins {
 }
 
 impl Join {
-    fn new(wanted: Dims, margins: &[Margin], bridges: &Bridges) -> Result<Self> {
+    fn new(wanted: Dims, margins: &[Margin], bridges: &Bridges, scales: &[bool]) -> Result<Self> {
         let dims = bridges.widened(wanted, margins);
         let of_terms = |terms: Vec<Dims>| {
             let term = |&term: &Dims| {
@@ -98,7 +98,7 @@ impl Join {
                 Margin { dimensions, cells: bridges.cells(term, margins) }
             };
             let shape = dims.iter().map(|d| bridges.shape[d]).collect_vec();
-            let model = loglinear::fit_roughly(&shape, &terms.iter().map(term).collect_vec())?;
+            let model = loglinear::fit_roughly(&shape, terms.iter().map(term).collect(), scales.to_vec())?;
             Ok(Self { dims, terms, model })
         };
         let parts = maximal(bridges.known(margins).map(|(known, _)| known & dims).unique());

@@ -40,6 +40,8 @@ pub struct Synopsis {
     pub(crate) facts: f64,
     /// For each measure, the total size of the cells' sums.
     pub(crate) magnitudes: Vec<f64>,
+    /// For each measure, whether no cell's sum is negative. Its effects then multiply rather than add.
+    pub(crate) scales: Vec<bool>,
     /// Every one-way margin is among them. Each is coded against those before it, so parts come first.
     pub(crate) margins: Vec<Margin>,
     pub(crate) fit: Fitted<Model>,
@@ -66,6 +68,7 @@ impl Synopsis {
             shape: cells.shape.clone(),
             facts: cells.total(),
             magnitudes: cells.measures.iter().map(|measure| measure.magnitude()).collect(),
+            scales: cells.measures.iter().map(|measure| measure.is_never_negative()).collect(),
             margins,
             fit,
             calibration: Calibration::default(),

@@ -38,6 +38,9 @@ impl Synopsis {
             magnitudes: izip!(&self.magnitudes, &added.measures)
                 .map(|(size, more)| size + more.magnitude())
                 .collect(),
+            scales: izip!(&self.scales, &added.measures)
+                .map(|(&scales, more)| scales && more.is_never_negative())
+                .collect(),
             margins,
             fit,
             calibration: Default::default(),

@@ -18,14 +18,16 @@ const FITS: [&str; 4] = [
     "loglinear_fit(…, formula => 'shop*product, product*day, day*shop')",
     "cube_fit(…)",
 ];
-const FIXTURES_TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (r % 9), 'Utf8View') AS shop, nullif(r % 9 * 3 + r \
-    / 9 % 40, 4) AS product, arrow_cast('d' || ((r % 3 + r / 360 % 6) % 7), 'Dictionary(Int8, Utf8)') \
-    AS day, CASE WHEN r % 11 > 0 THEN CAST(r % 13 AS DECIMAL(6, 2)) END AS price FROM (SELECT value * \
-    value * 7919 % 100003 AS r FROM range(30000))";
-/// What `tests/fixtures/answers.txt` records of each file: its kind and deviance, an estimate, and its error bar.
-const PINNED: &str = "SELECT kind, round(g2, 3), n, total, round(bar, 3) FROM cubes(), \
-    (SELECT count(*) AS n, sum(price) AS total, sum_error(price) AS bar FROM c \
-    WHERE shop > 'shop 1' AND product = 21 AND day = 'd0')";
+const FIXTURES_TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (r % 9), 'Utf8View') AS shop, \
+    nullif(r % 9 * 3 + r / 9 % 40, 4) AS product, \
+    arrow_cast('d' || ((r % 3 + r / 360 % 6) % 7), 'Dictionary(Int8, Utf8)') AS day, \
+    (r % 9 * 3 + r / 9 % 40) * 30 + r / 7 % 200 AS customer, \
+    CASE WHEN r % 11 > 0 THEN CAST(r % 13 AS DECIMAL(6, 2)) END AS price, r % 9 - r % 17 AS gain \
+    FROM (SELECT value * value * 7919 % 100003 AS r FROM range(30000))";
+/// What `tests/fixtures/answers.txt` records of each file: its kind and deviance, estimates, and an error bar.
+const PINNED: &str = "SELECT kind, round(g2, 3), n, total, gained, round(bar, 3) FROM cubes(), \
+    (SELECT count(*) AS n, sum(price) AS total, sum(gain) AS gained, sum_error(price) AS bar FROM c \
+    WHERE shop > 'shop 1' AND product = 21 AND day = 'd0' AND {})";
 /// The magic bytes and the version.
 const PREFIX: usize = 12;
 
@@ -122,6 +124,8 @@ async fn the_files_of_every_release_open_whole() {
             let (ours, exact) = (margin.replace("{}", "c"), margin.replace("{}", "t"));
             assert_eq!(texts(&run(&ctx, &ours).await), texts(&run(&ctx, &exact).await), "{file}");
         }
-        assert_eq!(texts(&run(&ctx, PINNED).await).concat().join(" "), answer, "{file}");
+        let has_customers = cube.columns().dimensions.iter().any(|name| name == "customer");
+        let pinned = PINNED.replace("{}", if has_customers { "customer < 700" } else { "true" });
+        assert_eq!(texts(&run(&ctx, &pinned).await).concat().join(" "), answer, "{file}");
     }
 }

@@ -35,6 +35,7 @@ struct Summary {
     shape: Vec<usize>,
     facts: f64,
     magnitudes: Vec<f64>,
+    scales: Vec<bool>,
     fit: Fitted<()>,
     calibration: Calibration,
     allowance: Option<Allowance>,
@@ -55,7 +56,7 @@ impl Synopsis {
 
 /// Here and below, `given` is what to write, and `None` when reading.
 fn synopsis(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Synopsis> {
-    let Summary { shape, facts, magnitudes, fit, calibration, allowance } = summary(coder, given)?;
+    let Summary { shape, facts, magnitudes, scales, fit, calibration, allowance } = summary(coder, given)?;
     let mut tables = Tables::new(&shape, magnitudes.len());
     let margins = list(coder, given.map(|synopsis| &synopsis.margins[..]), |coder, margin| {
         tables.margin(coder, margin)
@@ -72,7 +73,13 @@ fn synopsis(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Synopsis> {
     let model = match coder.index(family, 3)? {
         0 => Model::Margins,
         1 => Model::Nmf(profiles::nmf(coder, &shape, magnitudes.len(), model.and_then(Model::nmf))?),
-        _ => Model::LogLinear(loglinear(coder, &mut tables, &shape, model.and_then(Model::loglinear))?),
+        _ => Model::LogLinear(loglinear(
+            coder,
+            &mut tables,
+            &shape,
+            &scales,
+            model.and_then(Model::loglinear),
+        )?),
     };
     let joins_margins =
         matches!(model, Model::Margins) || margins.iter().any(|margin| margin.dimensions.len() > 1);
@@ -83,6 +90,7 @@ fn synopsis(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Synopsis> {
         shape,
         facts,
         magnitudes,
+        scales,
         margins,
         fit: fit.map(|()| model),
         calibration,
@@ -97,6 +105,7 @@ fn summary(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Summary> {
         shape: synopsis.shape.clone(),
         facts: synopsis.facts,
         magnitudes: synopsis.magnitudes.clone(),
+        scales: synopsis.scales.clone(),
         fit: synopsis.fit.with(()),
         calibration: synopsis.calibration.clone(),
         allowance: synopsis.allowance.clone(),
@@ -106,6 +115,7 @@ fn summary(coder: &mut Coder, given: Option<&Synopsis>) -> Result<Summary> {
     let sound = !summary.shape.is_empty()
         && summary.shape.iter().all(|&members| (1..u32::MAX as usize).contains(&members))
         && summary.allowance.as_ref().is_none_or(|allowance| allowance.suits(summary.shape.len()))
+        && summary.scales.len() == summary.magnitudes.len()
         && summary.facts > 0.0
         && summary.facts.is_finite()
         && summary.magnitudes.iter().all(|&magnitude| magnitude >= 0.0);
@@ -127,6 +137,7 @@ fn loglinear(
     coder: &mut Coder,
     tables: &mut Tables,
     shape: &[usize],
+    scales: &[bool],
     given: Option<&LogLinear>,
 ) -> Result<LogLinear> {
     let given = given.map(LogLinear::parts);
@@ -138,7 +149,7 @@ fn loglinear(
     let factors = list(coder, given.map(|parts| &parts.factors[..]), |coder, factors| {
         list(coder, factors.map(Vec::as_slice), |coder, factor| tables.factor(coder, factor))
     })?;
-    Parts { shape: shape.to_vec(), margins, factors, max_cells }.try_into()
+    Parts { shape: shape.to_vec(), margins, factors, scales: scales.to_vec(), max_cells }.try_into()
 }
 
 /// Counts the bytes of a model's parts, as they would be written one after another.
@@ -198,7 +209,8 @@ mod tests {
         let (cells, names) = (table(&[0, 1, 2, 3]).cells, vec![String::new(); 4]);
         let sound = budget::fit(&cells, &names, 0, &budget::Options::default(), &control).unwrap();
         for round in 0..200 {
-            let mut forged = Synopsis { joins: Default::default(), ..sound.clone() };
+            let mut forged =
+                Synopsis { joins: Default::default(), scales: vec![round % 4 < 2], ..sound.clone() };
             let cycle: [&[usize]; 4] = [&[0, 1], &[0, 2], &[1, 2], &[2, 3]];
             forged.margins = cycle.into_iter().chain([&[0, 1, 3][..]]).map(&mut table).collect();
             if round % 2 == 1 {
@@ -207,6 +219,7 @@ mod tests {
                     shape: shape.clone(),
                     margins: cycle.map(&mut table).into(),
                     factors,
+                    scales: forged.scales.clone(),
                     max_cells: 99,
                 };
                 forged.fit.model = Model::LogLinear(parts.try_into().unwrap());

@@ -82,6 +82,7 @@ fn effects(
         coder.choice(counts.is_some()).then(|| factors(coder, shape, components, counts)).transpose()?;
     let base = counts.as_ref().unwrap_or(facts);
     let means = floats(coder, components, given.map(|effects| &effects.means))?;
+    let scales = coder.choice(given.is_some_and(|effects| effects.scales));
     let offsets = |(d, profile): (usize, &Array2<f64>)| {
         let given = given.map(|effects| &effects.offsets[d]);
         let exponents =
@@ -97,8 +98,11 @@ fn effects(
                 let contexts = Contexts::new(Kind::Offset, [&[measure, size as usize], &own[..3], &own]);
                 // Apart from the profiles' precisions, which lie around 0.
                 let precision = size / 2 + 4096 * (measure as i64 + 1);
+                let (offset, to_zero) = (given.map_or(0.0, |all| all[[member, m]]), -means[m]);
+                let is_zero =
+                    scales && coder.flag(contexts.part(usize::MAX), offset.to_bits() == to_zero.to_bits());
                 offsets[[member, m]] =
-                    coder.float(contexts, [usual, precision], given.map_or(0.0, |all| all[[member, m]]))?;
+                    if is_zero { to_zero } else { coder.float(contexts, [usual, precision], offset)? };
             }
             let left = remainder(offsets.column(m), Some(column), top);
             offsets[[top, m]] = unless_left(coder, left, given.map(|all| all[[top, m]]))?;
@@ -106,7 +110,7 @@ fn effects(
         Ok(offsets)
     };
     let offsets = base.profiles.iter().enumerate().map(offsets).collect::<Result<_>>()?;
-    Ok(Effects { counts, means, offsets })
+    Ok(Effects { counts, means, offsets, scales })
 }
 
 fn unless_left(coder: &mut Coder, left: f64, given: Option<f64>) -> Result<f64> {

@@ -1,7 +1,8 @@
 //! Sparse tables that are masked, summed and multiplied.
 //!
-//! A row carries *lanes* of values. Facts and non-NULL counts are weights, which multiply. A sum is
-//! its weight times a mean, and means add, so sums multiply by the product rule: s·w' + w·s'.
+//! A row carries *lanes* of values. Facts, non-NULL counts and sums that are never negative are weights,
+//! which multiply. Any other sum is its weight times a mean, and those means add, so such sums multiply by
+//! the product rule: s·w' + w·s'.
 
 use std::borrow::Cow;
 
@@ -10,24 +11,47 @@ use crate::cells::{select, take, unmasked};
 use crate::keys::{Buckets, Column, Keys};
 use crate::{Axis, Cells, Measure, Ranks};
 
+/// How a measure is modelled.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Form {
+    pub has_nulls: bool,
+    pub scales: bool,
+}
+
+impl Form {
+    /// The form of each measure of the tables, given whether it `scales`.
+    pub fn all<'a>(tables: impl Iterator<Item = &'a Cells> + Clone, scales: &[bool]) -> Vec<Self> {
+        let has_nulls = |m: usize| tables.clone().any(|table| table.measures[m].count != table.facts);
+        scales.iter().enumerate().map(|(m, &scales)| Self { has_nulls: has_nulls(m), scales }).collect()
+    }
+}
+
 /// Which of a table's columns travel as lanes. Lane 0 is the facts.
 #[derive(Debug, Clone)]
 pub(crate) struct Lanes {
-    /// Each lane's weight lane, which is itself unless it is a sum.
+    /// Each lane's weight lane, which is itself unless it is a sum of means that add.
     pub weight_of: Vec<usize>,
-    /// Each measure's number and sum lane. Without NULLs, its weight is the facts.
-    sums: Vec<(usize, usize)>,
+    /// Each measure's number, count lane and sum lane. Without NULLs, its count is the facts.
+    measures: Vec<(usize, usize, usize)>,
 }
 
 impl Lanes {
-    pub fn new(measures: impl IntoIterator<Item = usize>, has_nulls: &[bool]) -> Self {
-        let mut lanes = Self { weight_of: vec![0], sums: vec![] };
+    pub fn new(measures: impl IntoIterator<Item = usize>, forms: &[Form]) -> Self {
+        let mut lanes = Self { weight_of: vec![0], measures: vec![] };
         for measure in measures {
-            let next = lanes.weight_of.len();
-            lanes.weight_of.extend(if has_nulls[measure] { vec![next, next] } else { vec![0] });
-            lanes.sums.push((measure, lanes.weight_of.len() - 1));
+            let Form { has_nulls, scales } = forms[measure];
+            let count = if has_nulls { lanes.weight_of.len() } else { 0 };
+            lanes.weight_of.extend(has_nulls.then_some(count));
+            let sum = lanes.weight_of.len();
+            lanes.weight_of.push(if scales { sum } else { count });
+            lanes.measures.push((measure, count, sum));
         }
         lanes
+    }
+
+    /// Those of all measures.
+    pub fn all(forms: &[Form]) -> Self {
+        Self::new(0..forms.len(), forms)
     }
 
     pub fn facts() -> Self {
@@ -53,28 +77,22 @@ pub(crate) struct Factor<'a> {
 impl<'a> Factor<'a> {
     pub fn view(dims: Dims, cells: &'a Cells, lanes: &Lanes) -> Self {
         let mut values = vec![Cow::from(&cells.facts)];
-        for &(measure, lane) in &lanes.sums {
+        for &(measure, count_lane, _) in &lanes.measures {
             let Measure { count, sum } = &cells.measures[measure];
-            values.extend((lanes.weight_of[lane] != 0).then(|| count.into()));
+            values.extend((count_lane != 0).then(|| count.into()));
             values.push(sum.into());
         }
         let codes = cells.codes.iter().map(Cow::from).collect();
         Self { dims, shape: cells.shape.clone(), codes, lanes: values }
     }
 
-    pub fn into_owned(self) -> Factor<'static> {
-        let codes = self.codes.into_iter().map(|codes| codes.into_owned().into()).collect();
-        let lanes = self.lanes.into_iter().map(|lane| lane.into_owned().into()).collect();
-        Factor { dims: self.dims, shape: self.shape, codes, lanes }
-    }
-
     pub fn into_cells(mut self, lanes: &Lanes) -> Cells {
-        let measure = |&(_, lane): &(usize, usize)| Measure {
-            count: self.lanes[lanes.weight_of[lane]].to_vec(),
-            sum: std::mem::take(&mut self.lanes[lane]).into_owned(),
+        let measure = |&(_, count, sum): &(usize, usize, usize)| Measure {
+            count: self.lanes[count].to_vec(),
+            sum: std::mem::take(&mut self.lanes[sum]).into_owned(),
         };
         Cells {
-            measures: lanes.sums.iter().map(measure).collect(),
+            measures: lanes.measures.iter().map(measure).collect(),
             facts: self.lanes.swap_remove(0).into_owned(),
             codes: self.codes.into_iter().map(Cow::into_owned).collect(),
             shape: self.shape,

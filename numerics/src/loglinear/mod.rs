@@ -3,8 +3,9 @@
 //! 1. The terms are given, or a [search](Terms::Search) picks them.
 //! 2. The model is cut into irreducible components. A component of one term is its observed margin.
 //! 3. Any other is fitted by accelerated IPF, on the cells that its margins allow.
-//! 4. A measure's mean is a sum of effects on the same terms. If it has NULLs, its non-NULL count is
-//!    a log-linear model of its own: never negative, but outside the terms it may pass the facts.
+//! 4. A measure's mean is a product of effects on the same terms, or their sum if it can be negative.
+//!    If it has NULLs, its non-NULL count is a log-linear model of its own: never negative, but outside the
+//!    terms it may pass the facts.
 
 mod anderson;
 mod effects;
@@ -23,7 +24,7 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 pub use effects::Effect;
-use factor::{Factor, Lanes};
+use factor::{Factor, Form, Lanes};
 use ipf::{Ipf, Stop};
 pub use model::{LogLinear, Parts};
 use network::Network;
@@ -198,56 +199,53 @@ fn fit_terms(
             dims.iter().map(|d| &names[d]).join(", ")
         ))
     };
-    let has_nulls =
-        |m: usize| cells.measures[m].count != cells.facts || earlier.is_some_and(|e| e.has_nulls[m]);
-    let has_nulls = (0..cells.measures.len()).map(has_nulls).collect_vec();
-    let lanes = Lanes::new(0..has_nulls.len(), &has_nulls);
+    let scales =
+        |m: usize| cells.measures[m].is_never_negative() && earlier.is_none_or(|model| model.parts.scales[m]);
+    let scales = (0..cells.measures.len()).map(scales).collect_vec();
+    let lanes = Lanes::all(&Form::all([cells].into_iter(), &scales));
     let table = Factor::view(Dims::of(0..cells.shape.len()), cells, &lanes);
     let is_decomposable = Decomposition::new(terms).components.iter().all(|terms| terms.len() == 1);
     let summing = if is_decomposable { 1.0 } else { 0.1 };
     let margin = |(index, &term): (usize, &Dims)| {
         let _step = control.part(summing / terms.len() as f64);
         control.check()?;
-        let mut margin = table.sum_to(term);
+        let mut margin = Margin::new(table.sum_to(term), &lanes);
         if let Some(earlier) = earlier {
-            let both = earlier.parts.margins[index].cells.plus(&margin.into_cells(&lanes));
-            margin = Factor::view(term, &both, &lanes).into_owned();
+            margin.cells = earlier.parts.margins[index].cells.plus(&margin.cells);
         }
-        if margin.len() > max_cells {
+        if margin.cells.len() > max_cells {
             return Err(too_large("the term over", term, "split the term"));
         }
         Ok(margin)
     };
-    let margins: Vec<Factor> =
+    let margins: Vec<Margin> =
         terms.par_iter().enumerate().map(margin).collect::<Vec<_>>().into_iter().try_collect()?;
 
     let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations, settle: true };
     let cycle = |dims| too_large("fitting the cycle of terms among", dims, "drop terms that close cycles");
     let control = &control.part(1.0 - summing);
-    let (parts, converged) = fit_margins(&cells.shape, margins, &lanes, stop, max_cells, &cycle, control)?;
+    let (parts, converged) = fit_margins(&cells.shape, margins, scales, stop, max_cells, &cycle, control)?;
     Ok((parts.try_into()?, converged))
 }
 
 /// A fit to observed margins in canonical order, quick enough for a query to wait for.
-pub(crate) fn fit_roughly(shape: &[usize], margins: &[Margin]) -> Result<LogLinear> {
-    let has_nulls = model::has_nulls(margins);
-    let lanes = Lanes::new(0..has_nulls.len(), &has_nulls);
-    let margins = margins.iter().map(|margin| margin.view(&lanes)).collect();
+pub(crate) fn fit_roughly(shape: &[usize], margins: Vec<Margin>, scales: Vec<bool>) -> Result<LogLinear> {
     let cycle = |_| Error::TooLarge("the cycle of margins is too large for a rough fit".into());
-    let (parts, _) = fit_margins(shape, margins, &lanes, ROUGH, ROUGH_CELLS, &cycle, &Control::default())?;
+    let (parts, _) = fit_margins(shape, margins, scales, ROUGH, ROUGH_CELLS, &cycle, &Control::default())?;
     Parts { max_cells: DEFAULT_MAX_CELLS, ..parts }.try_into()
 }
 
 fn fit_margins(
     shape: &[usize],
-    margins: Vec<Factor>,
-    lanes: &Lanes,
+    margins: Vec<Margin>,
+    scales: Vec<bool>,
     stop: Stop,
     max_cells: usize,
     too_large: &dyn Fn(Dims) -> Error,
     control: &Control,
 ) -> Result<(Parts, bool)> {
-    let terms = margins.iter().map(|margin| margin.dims).collect_vec();
+    let lanes = &Lanes::all(&Form::all(margins.iter().map(|margin| &margin.cells), &scales));
+    let terms = margins.iter().map(Margin::dims).collect_vec();
     let Decomposition { components, separators } = Decomposition::new(&terms);
     let one_way = (0..shape.len()).map(Dims::one);
     let essential = maximal(separators.into_iter().chain(one_way));
@@ -257,7 +255,12 @@ fn fit_margins(
         let control = &control.part(1.0 / cycles.len() as f64);
         let dims = Dims::union(component.iter().copied());
         let sub_margin = |&term: &Dims| {
-            margins.iter().find(|margin| margin.dims.covers(term)).expect("it lies in a term").sum_to(term)
+            margins
+                .iter()
+                .find(|margin| margin.dims().covers(term))
+                .expect("it lies in a term")
+                .view(lanes)
+                .sum_to(term)
         };
         let observed = component.iter().map(sub_margin).collect_vec();
         let network = Network::new(&observed, shape, max_cells, control)?.ok_or_else(|| too_large(dims))?;
@@ -282,8 +285,7 @@ fn fit_margins(
         };
         factors.push(observed.into_iter().enumerate().map(factor).collect());
     }
-    let margins = margins.into_iter().map(|margin| Margin::new(margin, lanes)).collect();
-    Ok((Parts { shape: shape.to_vec(), margins, factors, max_cells }, converged))
+    Ok((Parts { shape: shape.to_vec(), margins, factors, scales, max_cells }, converged))
 }
 
 /// Σ x ln y, over the positive x.

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 
-use super::factor::{Factor, Lanes};
+use super::factor::{Factor, Form, Lanes};
 use super::terms::{Decomposition, Dims, maximal};
 use crate::{Cells, Error, Margin, Result};
 
@@ -21,6 +21,8 @@ pub struct Parts {
     /// For each component without a closed form, a factor for each of its terms. Their product is
     /// the component's fitted table.
     pub factors: Vec<Vec<Margin>>,
+    /// For each measure, whether its effects multiply rather than add.
+    pub scales: Vec<bool>,
     /// The most rows of any table made while answering a request.
     pub max_cells: usize,
 }
@@ -60,7 +62,7 @@ pub struct LogLinear {
     /// Each component's dimensions, and its place in [`Parts::factors`] if it has no closed form.
     pub(super) components: Vec<(Dims, Option<usize>)>,
     pub(super) separators: Vec<Dims>,
-    pub(super) has_nulls: Vec<bool>,
+    pub(super) forms: Vec<Form>,
     /// For each narrow term, its sub-margins by the bits of their columns, made on first use.
     sub_margins: Arc<Vec<Vec<OnceLock<Cells>>>>,
 }
@@ -88,7 +90,7 @@ impl LogLinear {
         } else {
             let slot = dims.iter().map(|d| 1 << all.position(d)).sum::<usize>();
             let cells = self.sub_margins[term][slot].get_or_init(|| {
-                let lanes = Lanes::new(0..self.has_nulls.len(), &self.has_nulls);
+                let lanes = Lanes::all(&self.forms);
                 margin.view(&lanes).sum_to(dims).into_cells(&lanes)
             });
             Factor::view(dims, cells, lanes)
@@ -102,9 +104,12 @@ impl TryFrom<Parts> for LogLinear {
     fn try_from(parts: Parts) -> Result<Self> {
         let damaged =
             || Error::Invalid("the log-linear model's tables do not fit together; fit it again".into());
-        let measures = parts.margins.first().ok_or_else(damaged)?.cells.measures.len();
+        let measures = parts.scales.len();
         let mut tables = parts.margins.iter().chain(parts.factors.iter().flatten());
-        if parts.shape.len() > Dims::CAPACITY || !tables.all(|term| term.is_sound(&parts.shape, measures)) {
+        if parts.margins.is_empty()
+            || parts.shape.len() > Dims::CAPACITY
+            || !tables.all(|term| term.is_sound(&parts.shape, measures))
+        {
             return Err(damaged());
         }
         let dims_of = |tables: &[Margin]| tables.iter().map(Margin::dims).collect_vec();
@@ -123,16 +128,10 @@ impl TryFrom<Parts> for LogLinear {
         Ok(Self {
             components,
             separators,
-            has_nulls: has_nulls(&parts.margins),
+            forms: Form::all(parts.margins.iter().map(|margin| &margin.cells), &parts.scales),
             sub_margins: Arc::new(terms.iter().map(|term| vec![OnceLock::new(); slots(term)]).collect()),
             terms,
             parts: Arc::new(parts),
         })
     }
-}
-
-/// For each measure, whether any of its values is NULL.
-pub(super) fn has_nulls(margins: &[Margin]) -> Vec<bool> {
-    let has_nulls = |m: usize| margins.iter().any(|t| t.cells.measures[m].count != t.cells.facts);
-    (0..margins.first().map_or(0, |margin| margin.cells.measures.len())).map(has_nulls).collect()
 }

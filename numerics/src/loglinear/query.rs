@@ -161,7 +161,7 @@ impl<'a> Axes<'a> {
 impl Estimator for LogLinear {
     fn marginal(&self, request: &Request) -> Result<Cells> {
         let axes = Axes::new(request);
-        let lanes = Lanes::new(request.measures.iter().copied(), &self.has_nulls);
+        let lanes = Lanes::new(request.measures.iter().copied(), &self.forms);
         let pieces = self.pieces(axes.touched, &lanes);
         let shared = Dims::shared(pieces.iter().flat_map(|piece| &piece.tables).map(|table| table.dims));
         let prepare = |Piece { tables, divisor }| {

@@ -71,7 +71,8 @@ pub(super) fn last_step(
             |at: (usize, usize)| if base[at] > 0.0 { mean(sums[at], base[at]) - means[at.1] } else { 0.0 };
         let offsets = Array2::from_shape_fn(sums.dim(), offset);
         let counts = counts.as_ref().map(|(counts, unit)| factors(layout, counts, *unit));
-        Ok(Effects { counts, means, offsets: by_dimension(layout, &offsets).collect() })
+        let scales = measure.is_never_negative();
+        Ok(Effects { scales, counts, means, offsets: by_dimension(layout, &offsets).collect() })
     };
     let measures = cells.measures.iter().map(effects).collect::<Result<_>>()?;
     drop(kernel);

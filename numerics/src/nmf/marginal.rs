@@ -5,8 +5,8 @@
 //!    that become zero, and turns back where too few facts are left.
 //! 3. The two largest axes are a matrix product over the components that remain.
 //!
-//! Facts, non-NULL counts and sums go through these steps side by side, as *layers*. A sum follows the
-//! product rule: with counts c and sums s, (c₁, s₁) · (c₂, s₂) = (c₁c₂, s₁c₂ + c₁s₂).
+//! Facts, non-NULL counts and sums go through these steps side by side, as *layers*. A sum of offsets
+//! that add follows the product rule: with counts c and sums s, (c₁, s₁) · (c₂, s₂) = (c₁c₂, s₁c₂ + c₁s₂).
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
@@ -15,7 +15,7 @@ use ndarray::Array2;
 
 use super::kernel::vectorized;
 use super::model::{Effects, Factors, Nmf};
-use super::tally::{row, row_mut};
+use super::tally::{ratio, row, row_mut};
 use crate::{Axis, Cells, Measure, Request};
 
 /// The most cells of one matrix product, which keeps it in cache.
@@ -35,6 +35,14 @@ enum Layer<'a> {
 }
 
 impl Layer<'_> {
+    /// The layer of counts, if this one follows the product rule.
+    fn added_over(self) -> Option<usize> {
+        match self {
+            Self::Sums { effects, counts, .. } if !effects.scales => Some(counts),
+            _ => None,
+        }
+    }
+
     fn weight(self, m: usize) -> f64 {
         match self {
             Self::Counts(factors) => factors.total * factors.weights[m],
@@ -57,7 +65,15 @@ fn pool(layers: &[Layer], components: usize, axis: &Axis) -> Array2<f64> {
                     let profile = row(&factors.profiles[axis.dimension], member);
                     if let Layer::Sums { effects, .. } = layer {
                         let offsets = row(&effects.offsets[axis.dimension], member);
-                        izip!(sums, profile, offsets).for_each(|(sum, p, offset)| *sum += p * offset);
+                        let terms = izip!(sums, profile, offsets, &effects.means);
+                        if effects.scales {
+                            // Only pruning leaves an average below zero.
+                            terms.for_each(|(sum, p, offset, &mean)| {
+                                *sum += p * ratio((mean + offset).max(0.0), mean)
+                            });
+                        } else {
+                            terms.for_each(|(sum, p, offset, _)| *sum += p * offset);
+                        }
                     } else {
                         izip!(sums, profile).for_each(|(sum, p)| *sum += p);
                     }
@@ -99,7 +115,7 @@ pub(super) fn estimate(model: &Nmf, request: &Request) -> Cells {
     }
 
     // Two axes of one class, which change nothing, stand in for those that a small request lacks.
-    let identity = |(_, at): (usize, usize)| f64::from(matches!(layers[at / components], Layer::Counts(_)));
+    let identity = |(_, at): (usize, usize)| f64::from(layers[at / components].added_over().is_none());
     let identity = Array2::from_shape_fn((1, layers.len() * components), identity);
     let mut axes = vec![(None, identity); 2_usize.saturating_sub(request.axes.len())];
     let by_size = request.axes.iter().enumerate().sorted_by_key(|(_, axis)| axis.classes);
@@ -198,7 +214,7 @@ impl Walk<'_> {
         };
         for (index, layer) in self.layers.iter().enumerate() {
             let (weights, factors) = of(index);
-            if let Layer::Sums { counts, .. } = *layer {
+            if let Some(counts) = layer.added_over() {
                 let (count_weights, count_factors) = of(counts);
                 let terms = izip!(weights, count_factors, count_weights, factors);
                 product.extend(terms.map(|(s1, c2, c1, s2)| s1 * c2 + c1 * s2));
@@ -248,7 +264,7 @@ impl Walk<'_> {
                         Par::Seq,
                     );
                 };
-                if let Layer::Sums { counts, .. } = *layer {
+                if let Some(counts) = layer.added_over() {
                     multiply(Accum::Replace, index, counts);
                     multiply(Accum::Add, counts, index);
                 } else {

@@ -25,7 +25,7 @@ pub(crate) struct Factors {
     pub profiles: Vec<Array2<f64>>,
 }
 
-/// A measure. Within a component, a cell's average is the component's mean plus its members' offsets.
+/// A measure. Within a component, a member's average is the component's mean plus the member's offset.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Effects {
     /// The facts whose measure is not NULL, unless all are.
@@ -33,6 +33,9 @@ pub(crate) struct Effects {
     pub means: Vec<f64>,
     /// Shaped like the profiles. They average zero under them, so a roll-up drops them too.
     pub offsets: Vec<Array2<f64>>,
+    /// No sum is negative, so a cell's average is the mean times its members' ratios to it, and is not negative
+    /// either. Otherwise it is the mean plus their offsets.
+    pub scales: bool,
 }
 
 impl Nmf {
@@ -68,7 +71,8 @@ impl Nmf {
             weights: values(weights),
             profiles: matrices(profiles),
         };
-        let effects = |Effects { counts, means, offsets }: &Effects| Effects {
+        let effects = |Effects { counts, means, offsets, scales }: &Effects| Effects {
+            scales: *scales,
             counts: counts.as_ref().map(factors),
             means: values(means),
             offsets: matrices(offsets),

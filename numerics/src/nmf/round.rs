@@ -92,7 +92,40 @@ impl Rounding {
                 let bits = exponent(*x) - coarsest + exponent(p * weight * base.total) / 2;
                 *x = if p > 0.0 && bits >= -1 { shortened(*x, bits) } else { 0.0 };
             });
-            centre(offsets, profile);
+        }
+    }
+
+    /// The measure's counts were `earlier` before they, and the `facts`, were rounded.
+    fn offsets_keeping_margins(self, effects: &mut Effects, earlier: &Factors, facts: &Factors) {
+        let Effects { counts, means, offsets, scales } = effects;
+        let (base, means, unrounded) =
+            (counts.as_ref().unwrap_or(facts), ArrayView1::from(&*means), offsets.clone());
+        self.offsets(offsets, base);
+        for (d, (offsets, unrounded)) in izip!(offsets, unrounded).enumerate() {
+            let [before, shares] =
+                [earlier, base].map(|counts| &counts.profiles[d] * &ArrayView1::from(&counts.weights));
+            let wanted = (&unrounded + &means) * before;
+            if *scales {
+                // An average of zero stays so, and no other comes near it.
+                Zip::from(&mut *offsets).and(&unrounded).and_broadcast(means).for_each(
+                    |x, &unrounded, mean| {
+                        if (*x - unrounded).abs() > (mean + unrounded) / 2.0 {
+                            *x = unrounded;
+                        }
+                    },
+                );
+            } else {
+                centre(offsets, &base.profiles[d]);
+            }
+            let errors = &wanted - (&*offsets + &means) * &shares;
+            for (at, change) in corrections(if *scales { &wanted } else { &shares }, &errors) {
+                offsets[at] += change / shares[at];
+            }
+            if *scales && (&*offsets + &means).iter().any(|&average| average < 0.0) {
+                let exact =
+                    |&sum: &f64, &share: &f64, mean: &f64| if share > 0.0 { sum / share - mean } else { 0.0 };
+                *offsets = Zip::from(&wanted).and(&shares).and_broadcast(means).map_collect(exact);
+            }
         }
     }
 }
@@ -129,21 +162,10 @@ impl Nmf {
             }
         };
         keeping_margins(&mut self.facts);
-        for Effects { counts, means, offsets } in &mut measures {
-            let sums = |base: &Factors, d: usize, offsets: &Array2<f64>| {
-                (offsets + &ArrayView1::from(&*means)) * &base.profiles[d] * ArrayView1::from(&base.weights)
-            };
-            let base = counts.as_ref().unwrap_or(&facts);
-            let before = offsets.iter().enumerate().map(|(d, offsets)| sums(base, d, offsets)).collect_vec();
-            counts.iter_mut().for_each(keeping_margins);
-            let base = counts.as_ref().unwrap_or(&self.facts);
-            rounding.offsets(offsets, base);
-            for (d, (offsets, before)) in izip!(offsets, before).enumerate() {
-                let shares = &base.profiles[d] * &ArrayView1::from(&base.weights);
-                for (at, change) in corrections(&shares, &(before - sums(base, d, offsets))) {
-                    offsets[at] += change / shares[at];
-                }
-            }
+        for effects in &mut measures {
+            let earlier = effects.counts.clone().unwrap_or_else(|| facts.clone());
+            effects.counts.iter_mut().for_each(keeping_margins);
+            rounding.offsets_keeping_margins(effects, &earlier, &self.facts);
         }
         self.measures = measures;
     }
@@ -173,7 +195,7 @@ impl Nmf {
         };
         let mut model = self.clone();
         prune(&mut model.facts);
-        for Effects { counts, means, offsets } in &mut model.measures {
+        for Effects { counts, means, offsets, .. } in &mut model.measures {
             counts.iter_mut().for_each(prune);
             let base = counts.as_ref().unwrap_or(&model.facts);
             // What pruning and rounding did to the offsets' averages belongs in the means.
@@ -184,6 +206,7 @@ impl Nmf {
             }
             means.iter_mut().for_each(|mean| *mean = shortened(*mean, MEAN_BITS));
             rounding.offsets(offsets, base);
+            izip!(offsets, &base.profiles).for_each(|(offsets, profile)| centre(offsets, profile));
         }
         model
     }

@@ -103,7 +103,12 @@ fn merge(earlier: &Nmf, later: &Nmf) -> Nmf {
             [(first, earlier), (second, later)].map(|(e, nmf)| e.counts.as_ref().unwrap_or(&nmf.facts));
         let has_nulls = first.counts.is_some() || second.counts.is_some();
         let (means, offsets) = merge_averages([first, second], counts);
-        Effects { counts: has_nulls.then(|| merge_factors(counts)), means, offsets }
+        Effects {
+            counts: has_nulls.then(|| merge_factors(counts)),
+            means,
+            offsets,
+            scales: first.scales && second.scales,
+        }
     };
     Nmf {
         facts: merge_factors([&earlier.facts, &later.facts]),

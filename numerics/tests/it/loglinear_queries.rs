@@ -93,15 +93,21 @@ fn every_marginal_is_a_sum_over_one_joint_that_has_the_observed_margins() {
 }
 
 #[test]
-fn an_additive_measure_is_recovered_in_every_cell() {
+fn a_signed_measure_that_adds_is_recovered_in_every_cell() {
+    assert_recovered(|[a, b, c]| a * b - (b * c).sqrt());
+}
+
+#[test]
+fn a_measure_that_multiplies_is_recovered_in_every_cell() {
+    assert_recovered(|[a, b, c]| (a * b).powi(3) * (1.0 + b * c));
+}
+
+fn assert_recovered(mean: fn([f64; 3]) -> f64) {
     let drawn = draw(&[3, 4, 5], 2000, |rng| [3, 4, 5].map(|n| rng.random_range(0..n)).to_vec());
     // The facts follow the models too, or the effects would have to make up for their error.
     let chain = fit(&drawn, &given(&[&[0, 1], &[1, 2]])).model;
     let mut cells = chain.marginal(&Request::margin(&drawn.shape, &[0, 1, 2])).unwrap().merged();
-    let mean = |cells: &Cells, row: usize| {
-        let [a, b, c] = [0, 1, 2].map(|d| f64::from(cells.codes[d][row]));
-        a * b - (b * c).sqrt()
-    };
+    let mean = |cells: &Cells, row: usize| mean([0, 1, 2].map(|d| f64::from(cells.codes[d][row])));
     let sum = (0..cells.len()).map(|row| cells.facts[row] * mean(&cells, row)).collect();
     cells.measures.push(Measure { count: cells.facts.clone(), sum });
     for options in [given(&[&[0, 1], &[1, 2]]), given(&[&[0, 1], &[1, 2], &[0, 2]])] {

@@ -134,6 +134,23 @@ fn assignments_follow_bayes_rule_at_every_width() {
 }
 
 #[test]
+fn a_measure_that_is_never_negative_stays_so_and_adds_up() {
+    // Rare and skewed, and zero for half of one dimension. The model is large enough to be rounded.
+    let cost = |row: usize, _, members: &[u32]| {
+        Some(if row % 23 == 0 && members[1] % 2 == 0 { f64::from(members[0] + 1).powi(3) } else { 0.0 })
+    };
+    let cells = Planted::new(&[60, 50, 40], 8, 6, 30_000, 3).with_measure(cost).rows.merged();
+    let model = quick_fit(&cells, 8).model;
+    let joint = model.marginal(&whole(&cells, &[0, 1, 2])).unwrap();
+    for (member, &sum) in izip!(&joint.codes[1], &joint.measures[0].sum) {
+        assert!(if member % 2 == 0 { sum >= 0.0 } else { sum == 0.0 }, "{sum}");
+    }
+    for request in (0..3).map(|dimension| whole(&cells, &[dimension])) {
+        assert_close(&joint.marginal(&request), &cells.marginal(&request));
+    }
+}
+
+#[test]
 fn slices_skip_components_and_rows_are_assigned() {
     // Two boxes with no member in common, of 30 and 10 facts.
     let cells = Cells {
