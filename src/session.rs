@@ -8,7 +8,8 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_data
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, human_readable_size};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
-use synopsis_numerics::{Cells, Control, Error, Memory};
+use futures::stream::{self, BoxStream, StreamExt};
+use synopsis_numerics::{Cells, Control, Error, Memory, Piece, Pieces};
 
 use crate::config::Settings;
 use crate::progress::{Progress, Step};
@@ -122,6 +123,20 @@ pub(crate) async fn spawn<T: Send + 'static>(
     joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
+/// What `convert` makes of each piece of a marginal, in order. As many as there are `threads` are under way at once.
+pub(crate) fn answer_pieces<T: Send + 'static>(
+    pieces: Pieces,
+    threads: usize,
+    convert: impl Fn(Cells) -> Result<T> + Send + Sync + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let convert = Arc::new(convert);
+    let answer = move |piece: Result<Piece, Error>| {
+        let convert = Arc::clone(&convert);
+        spawn(async move { convert(piece.and_then(Piece::cells).map_err(from_numerics)?) })
+    };
+    stream::iter(pieces).map(answer).buffered(threads).boxed()
+}
+
 /// A share of the session's memory pool.
 #[derive(Debug)]
 struct Pool(MemoryReservation);
@@ -131,7 +146,7 @@ impl Memory for Pool {
         self.0.try_grow(bytes).map_err(|_| {
             Error::TooLarge(format!(
                 "the work needs at least {} of memory, more than the memory limit leaves. Use fewer or coarser \
-                 dimensions or a smaller model, or raise the limit (--memory-limit)",
+                 columns, a smaller model or fewer points, or raise the limit (--memory-limit)",
                 human_readable_size(self.0.size() + bytes)
             ))
         })

@@ -35,7 +35,7 @@ pub use control::{Control, Held, Memory};
 pub use error::{Error, Result};
 pub use estimator::Estimator;
 pub use margin::Margin;
-pub use pieces::Pieces;
+pub use pieces::{Piece, Pieces};
 pub use ranks::Ranks;
 pub use request::{Axis, Request};
 pub use selection::{Candidate, Criterion, Fitted, Score};

@@ -46,21 +46,30 @@ impl Pieces {
         }
         Ok(())
     }
+}
 
-    fn answer(&mut self, request: &Request, firsts: &[u32], rows: f64) -> Result<Cells> {
-        self.spent += rows;
-        self.within_limit(self.spent).inspect_err(|_| self.pending.clear())?;
-        let mut cells = self.synopsis.marginal(request)?;
-        for (codes, &first) in cells.codes.iter_mut().zip(firsts).filter(|(_, first)| **first > 0) {
+/// A part of a marginal that is yet to be worked out, on any thread.
+#[derive(Debug)]
+pub struct Piece {
+    synopsis: Arc<Synopsis>,
+    shape: Vec<usize>,
+    request: Request,
+    /// The first class of each axis.
+    firsts: Vec<u32>,
+}
+
+impl Piece {
+    pub fn cells(self) -> Result<Cells> {
+        let mut cells = self.synopsis.marginal(&self.request)?;
+        for (codes, first) in cells.codes.iter_mut().zip(self.firsts).filter(|(_, first)| *first > 0) {
             codes.iter_mut().for_each(|code| *code += first);
         }
-        cells.shape.clone_from(&self.shape);
-        Ok(cells)
+        Ok(Cells { shape: self.shape, ..cells })
     }
 }
 
 impl Iterator for Pieces {
-    type Item = Result<Cells>;
+    type Item = Result<Piece>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let (mut request, firsts) = self.pending.pop()?;
@@ -70,7 +79,16 @@ impl Iterator for Pieces {
             // An exact answer is no larger than the stored margin that gives it.
             let small = rows <= most_rows || self.synopsis.is_exact(&request);
             let Some(split) = request.axes.iter().position(|axis| !small && axis.classes > 1) else {
-                return Some(self.answer(&request, &firsts, rows));
+                self.spent += rows;
+                let piece = Piece {
+                    synopsis: Arc::clone(&self.synopsis),
+                    shape: self.shape.clone(),
+                    request,
+                    firsts,
+                };
+                return Some(
+                    self.within_limit(self.spent).inspect_err(|_| self.pending.clear()).map(|()| piece),
+                );
             };
             let (mut upper, mut upper_firsts) = (request.clone(), firsts.clone());
             let (classes, middle) = (request.axes[split].classes, request.axes[split].classes / 2);

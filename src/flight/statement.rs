@@ -23,6 +23,7 @@ use super::clients::{Clients, Session};
 use super::expiring::Id;
 use super::files::Folders;
 use super::{depth, guard, parameters, wire};
+use crate::functions::CallTable;
 use crate::host::Host;
 
 const MAX_SQL_BYTES: usize = 4_000_000;
@@ -118,7 +119,7 @@ impl Planned {
     /// Whether a client may run this for its effect, and never read its result.
     pub fn may_have_effect(&self) -> bool {
         let Work::Query(plan) = &self.work else { return true };
-        plan.exists(|node| Ok(node.name() == "SynopsisFunction")).unwrap_or(true)
+        plan.exists(|node| Ok(node.name() == CallTable::OPERATOR)).unwrap_or(true)
     }
 
     /// Dropping the stream cancels the statement.

@@ -89,6 +89,11 @@ pub(crate) struct CallTable {
     pub(super) call: Call,
 }
 
+impl CallTable {
+    /// The name of a call in a physical plan.
+    pub const OPERATOR: &str = "SynopsisFunction";
+}
+
 impl fmt::Debug for CallTable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}()", self.function)
@@ -116,7 +121,7 @@ impl TableProvider for CallTable {
         let (function, call) = (self.function, self.call.clone());
         let (caller, projection) = (Caller::new(session, limit)?, projection.cloned());
         Ok(Arc::new(LeafExec::new(
-            "SynopsisFunction",
+            Self::OPERATOR,
             schema,
             move || vec![("name", function.to_string())],
             move || call.start(caller.clone(), projection.clone()),

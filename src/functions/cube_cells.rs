@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::Float64Array;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result;
-use futures::{StreamExt, stream};
 use synopsis_numerics::{Cells, Pieces, Request};
 
 use super::call::{Rows, result_schema};
@@ -13,7 +12,7 @@ use super::{Arguments, Call, Function};
 use crate::cube::CubeTable;
 use crate::members::decode;
 use crate::numbers::scale;
-use crate::session::{Caller, from_numerics};
+use crate::session::{Caller, answer_pieces, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_cells",
@@ -52,8 +51,7 @@ async fn run(
     if caller.limit.is_none() {
         pieces.check_size().map_err(from_numerics)?;
     }
-    let columns = move |cells: synopsis_numerics::Result<Cells>| {
-        let cells = cells.map_err(from_numerics)?;
+    let columns = move |cells: Cells| {
         let members = dimensions.iter().map(|&d| &cube.columns.dimensions[d].members);
         let mut columns =
             members.zip(cells.codes).map(|(m, codes)| decode(m, codes)).collect::<Result<Vec<_>>>()?;
@@ -64,5 +62,5 @@ async fn run(
         }
         Ok(columns)
     };
-    Ok(stream::iter(pieces.map(columns)).boxed())
+    Ok(answer_pieces(pieces, caller.state().config().target_partitions(), columns))
 }

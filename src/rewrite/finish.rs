@@ -63,9 +63,10 @@ impl Finish {
 
     fn finish(&self, counts: &Float64Array, sums: &Float64Array) -> Result<ArrayRef> {
         if self.statistic == Statistic::Count {
-            let rounded = |count: Option<f64>| count.unwrap_or(0.0).round() as i64;
-            let counts = counts.iter().zip(sums).map(|(count, facts)| rounded(count).min(rounded(facts)));
-            return Ok(Arc::new(Int64Array::from_iter_values(counts)));
+            let [counts, facts] = [counts, sums].map(|totals| totals.iter().map(Option::unwrap_or_default));
+            return Ok(Arc::new(Int64Array::from_iter_values(
+                counts.zip(facts).map(|(a, b)| rounded(a.min(b))),
+            )));
         }
         let result = self.result.data_type();
         let average = self.statistic == Statistic::Average;
@@ -130,6 +131,12 @@ impl ScalarUDFImpl for Finish {
         }
         self.finish(&totals[0], totals.get(1).unwrap_or(&totals[0])).map(ColumnarValue::Array)
     }
+}
+
+/// `f64::round` is a call into the C library on the baseline x86-64, and took a tenth of a large answer's time.
+fn rounded(count: f64) -> i64 {
+    let whole = count as i64;
+    whole.saturating_add(i64::from(count - whole as f64 >= HALF_A_FACT))
 }
 
 /// A function's arguments as `DOUBLE`. The optimizer may have put an untyped NULL in their place.

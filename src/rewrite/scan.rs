@@ -17,9 +17,8 @@ use datafusion::logical_expr::{Expr, ScalarUDF, TableType};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
-use futures::{StreamExt, stream};
 use itertools::Itertools;
-use synopsis_numerics::{Axis, Cells, Estimator, Pieces, Ranks, Request};
+use synopsis_numerics::{Axis, Cells, Estimator, Piece, Pieces, Ranks, Request};
 
 use super::errors::HalfWidth;
 use super::finish::Finish;
@@ -28,7 +27,7 @@ use crate::config::Settings;
 use crate::cube::Cube;
 use crate::leaf::LeafExec;
 use crate::members::{Encoder, decode};
-use crate::session::from_numerics;
+use crate::session::{answer_pieces, from_numerics};
 
 /// A marginal this small is computed while planning. Its row count is then exact, which spares the
 /// plan a repartitioning that would take longer than the query.
@@ -217,18 +216,20 @@ impl TableProvider for CubeScan {
         let pieces = Pieces::new(Arc::clone(&self.cube.synopsis), request.clone(), max_cells);
         let most_rows = pieces.check_size().map_err(from_numerics)?;
         let schema = Arc::clone(&reader.schema);
-        let batches = move || {
-            let reader = Arc::clone(&reader);
-            pieces.clone().map(move |cells| reader.batch(cells.map_err(from_numerics)?))
-        };
         let (name, cube) = (self.name.clone(), Arc::clone(&self.cube));
         let describe = move || describe(&name, &cube, &request);
         let leaf = if most_rows <= PLANNED_ROWS {
-            LeafExec::of_batches(Self::NAME, schema, describe, batches().try_collect()?)
+            let batch =
+                |piece: Result<Piece, _>| reader.batch(piece.and_then(Piece::cells).map_err(from_numerics)?);
+            LeafExec::of_batches(Self::NAME, schema, describe, pieces.map(batch).try_collect()?)
         } else {
-            let rows = Precision::Inexact(most_rows as usize);
-            LeafExec::new(Self::NAME, schema, describe, move || stream::iter(batches()).boxed())
-                .with_rows(rows)
+            let threads = session.config().target_partitions();
+            let start = move || {
+                let reader = Arc::clone(&reader);
+                answer_pieces(pieces.clone(), threads, move |cells| reader.batch(cells))
+            };
+            LeafExec::new(Self::NAME, schema, describe, start)
+                .with_rows(Precision::Inexact(most_rows as usize))
         };
         Ok(Arc::new(leaf.estimated_by((!self.exact).then(|| self.name.clone()))))
     }

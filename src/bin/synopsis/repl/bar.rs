@@ -14,8 +14,6 @@ const STEPS: u64 = 1000;
 
 /// Reveals a hidden bar, and draws it until dropped.
 pub async fn show(bar: &ProgressBar, progress: &Progress) -> Result<()> {
-    let with_share = ProgressStyle::with_template("{bar:30} {percent:>3}% {msg}, {elapsed}. Ctrl-C cancels")?;
-    let without = ProgressStyle::with_template("{spinner} {msg}, {elapsed}. Ctrl-C cancels")?;
     bar.set_length(STEPS);
     tokio::time::sleep(PATIENCE).await;
     bar.set_draw_target(ProgressDrawTarget::stderr());
@@ -27,9 +25,12 @@ pub async fn show(bar: &ProgressBar, progress: &Progress) -> Result<()> {
             Some(Stage::Computing(share)) => ("computing".to_string(), (share > 0.0).then_some(share)),
             _ => ("working".to_string(), None),
         };
-        bar.set_style(if share.is_some() { with_share.clone() } else { without.clone() });
+        // The words go in the style, since a message would be drawn before or after its share.
+        let gauge = if share.is_some() { "{bar:30} {percent:>3}%" } else { "{spinner}" };
+        bar.set_style(ProgressStyle::with_template(&format!(
+            "{gauge} {doing}, {{elapsed}}. Ctrl-C cancels"
+        ))?);
         bar.update(|state| state.set_pos((share.unwrap_or(0.0).min(1.0) * STEPS as f64) as u64));
-        bar.set_message(doing);
         tokio::time::sleep(BETWEEN_FRAMES).await;
     }
 }
