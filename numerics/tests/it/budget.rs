@@ -49,7 +49,8 @@ fn more_bytes_give_less_error_until_the_cube_is_exact() {
     };
     let whole = fit(&cells, Goal::Default, &[]).unwrap();
     assert_eq!((whole.kind(), whole.fit().score.g2), ("exact", 0.0));
-    let errors = [1000, 3000, 9000, bytes(&whole)].map(error);
+    // A draft leaves room for the longest record of its budget.
+    let errors = [1000, 3000, 9000, bytes(&whole) + 16].map(error);
     assert!(errors.is_sorted_by(|a, b| a > b) && errors[3] == 0.0, "{errors:?}");
 }
 
