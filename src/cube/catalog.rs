@@ -45,7 +45,9 @@ impl Destination {
 
     /// The cube that has the name now.
     async fn replaced(&self, schema: &dyn SchemaProvider) -> Result<Option<CubeTable>> {
-        let Some(table) = schema.table(&self.name).await? else { return Ok(None) };
+        // A schema may also open files by their names, and those take no name.
+        let table = schema.table(&self.name).await?.filter(|_| schema.table_exist(&self.name));
+        let Some(table) = table else { return Ok(None) };
         let name = quote_identifier(&self.name);
         match table.downcast_ref::<CubeTable>() {
             Some(cube) if self.replace => Ok(Some(cube.clone())),

@@ -27,7 +27,7 @@ pub(super) const FUNCTION: Function = Function {
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
     let cube = arguments.required("cube", Arguments::cube)?;
-    let table = arguments.required("table", Arguments::table)?;
+    let table = arguments.required("table", Arguments::rows)?;
     let dimensions = cube.cube().columns.dimension_fields();
     let members = arguments.members_in(&table, &dimensions)?.into_iter().enumerate();
     let members = members.map(|(index, member)| member.alias(format!("__member_{index}")));

@@ -48,7 +48,7 @@ fn note(flaw: Flaw) -> &'static str {
 }
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let table = arguments.required("table", Arguments::table)?;
+    let table = arguments.required("table", Arguments::rows)?;
     let schema = table.schema();
     let regression = Regression {
         response: arguments.required("response", |arguments, _| arguments.response(schema))?,

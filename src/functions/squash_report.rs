@@ -45,8 +45,8 @@ fn report() -> Report<Line> {
 }
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let table = arguments.required("table", Arguments::table)?;
-    let squashed = arguments.required("squashed", Arguments::table)?;
+    let table = arguments.required("table", Arguments::rows)?;
+    let squashed = arguments.required("squashed", Arguments::rows)?;
     let schema = squashed.schema();
     let weights = arguments.find_column("the squashed table's weights", WEIGHT, schema)?;
     arguments.expect_numeric(WEIGHT, &[weights], schema)?;

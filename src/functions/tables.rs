@@ -35,6 +35,10 @@ impl Table {
     pub fn schema(&self) -> &DFSchema {
         self.plan.schema()
     }
+
+    fn as_cube(&self) -> Option<&CubeTable> {
+        if let LogicalPlan::TableScan(scan) = &self.plan { CubeTable::scanned_by(scan) } else { None }
+    }
 }
 
 impl Arguments<'_> {
@@ -57,11 +61,19 @@ impl Arguments<'_> {
         Ok(Some(Table { plan, sql }))
     }
 
+    /// A table that is read row by row.
+    pub fn rows(&mut self, name: &str) -> Result<Option<Table>> {
+        match self.table(name)? {
+            Some(table) if table.as_cube().is_some() => {
+                Err(self.error(format!("{} is a cube, and has no rows. Give the table itself", table.sql)))
+            }
+            table => Ok(table),
+        }
+    }
+
     pub fn cube(&mut self, name: &str) -> Result<Option<CubeTable>> {
         let Some(table) = self.table(name)? else { return Ok(None) };
-        if let LogicalPlan::TableScan(scan) = &table.plan
-            && let Some(cube) = CubeTable::scanned_by(scan)
-        {
+        if let Some(cube) = table.as_cube() {
             return Ok(Some(cube.clone()));
         }
         let sql = table.sql;

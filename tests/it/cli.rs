@@ -105,9 +105,15 @@ fn each_kind_of_file_opens_or_says_why_not() {
             "x.cube,",
         ),
         ("SELECT sum(n) AS total FROM 'x.cube'", "total\n5\n"),
-        ("SELECT * FROM 'y.parquet'", "there is no file y.parquet"),
+        ("SELECT * FROM 'y.parquet'", "y.parquet is meant as a file, it does not exist"),
+        (
+            "SELECT 1 FROM cube_fit((SELECT 9 AS n), [n], name => 'x.cube', replace => true); SELECT sum(n) FROM 'x.cube'",
+            "\n9\n",
+        ),
         ("SELECT sum(n) FROM 'x.csv'", "OPTIONS ('schema_infer_max_rec' '1000000000')"),
         (advised, "\n30000\n"),
+        ("CREATE TABLE sales (n INT); SELECT * FROM cube_fit(sale, [n])", "Did you mean sales?"),
+        ("SELECT avg(n) FROM (VALUES ('1'), ('NA')) t(n)", "TRY_CAST(x AS DOUBLE)"),
         ("SELECT cube_fit(1)", "SELECT * FROM cube_fit("),
     ] {
         let (_, stdout, stderr) =

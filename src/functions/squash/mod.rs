@@ -102,7 +102,7 @@ pub fn squash(table: DataFrame, columns: SquashColumns, options: Options) -> Res
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
     let written = Written(arguments.as_written());
-    let table = arguments.required("table", Arguments::table)?;
+    let table = arguments.required("table", Arguments::rows)?;
     let (options, schema) = (options(arguments)?, table.schema());
     let columns = SquashColumns {
         continuous: arguments.continuous(schema)?,

@@ -97,6 +97,19 @@ impl Profiles {
         Ok(Self { weights, lines, footnote })
     }
 
+    fn members(&self) -> impl Iterator<Item = &str> {
+        self.lines
+            .iter()
+            .filter_map(|line| if let Line::Member(name, ..) = line { Some(name.as_str()) } else { None })
+    }
+
+    /// Where a component's bars start.
+    fn left(&self, component: usize) -> i32 {
+        let width = |name: &str| name.width() + name.chars().filter(|c| c.is_uppercase()).count() / 2;
+        LETTER_PIXELS * (self.members().map(width).fold(12, usize::max) as i32 + 3)
+            + COLUMN_PIXELS * component as i32
+    }
+
     fn heading(&self, component: usize) -> String {
         format!("#{} {:.0}%", component + 1, 100.0 * self.weights[component])
     }
@@ -122,8 +135,7 @@ fn label(name: &str) -> String {
 
 pub async fn in_terminal(cube: &str, engine: &mut Engine) -> Result<String> {
     let profiles = Profiles::of(cube, engine).await?;
-    let member_width = |line: &Line| if let Line::Member(name, ..) = line { name.width() } else { 0 };
-    let width = profiles.lines.iter().map(member_width).max().unwrap_or(0) + 2;
+    let width = profiles.members().map(str::width).max().unwrap_or(0) + 2;
     let headings = (0..profiles.weights.len()).map(|m| format!("{:1$}", profiles.heading(m), BAR_WIDTH + 5));
     let mut text = format!("{:width$} {}\n", "", headings.format(" "));
     for line in &profiles.lines {
@@ -149,9 +161,10 @@ pub async fn in_terminal(cube: &str, engine: &mut Engine) -> Result<String> {
 }
 
 const LINE_HEIGHT: i32 = 17;
-const LABEL_PIXELS: i32 = 190;
+/// About what a column of a name takes. Capitals take more, so they are counted one and a half times.
+const LETTER_PIXELS: i32 = 8;
 const COLUMN_PIXELS: i32 = 120;
-const SEARCH_PIXELS: (i32, i32) = (440, 340);
+const SEARCH_PIXELS: (i32, i32) = (560, 340);
 const COLOURS: [RGBColor; COMPONENTS] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -174,10 +187,7 @@ pub async fn to_file(cube: &str, path: &str, engine: &mut Engine) -> Result<()> 
     let search = fetch(engine, &sql).await?;
     let profiles = Profiles::of(cube, engine).await.ok();
     let (width, height) = profiles.as_ref().map_or((0, 0), |profiles| {
-        (
-            LABEL_PIXELS + COLUMN_PIXELS * profiles.weights.len() as i32,
-            LINE_HEIGHT * (profiles.lines.len() as i32 + 4),
-        )
+        (profiles.left(profiles.weights.len()), LINE_HEIGHT * (profiles.lines.len() as i32 + 4))
     });
 
     let mut svg = String::new();
@@ -198,10 +208,9 @@ fn font(style: FontStyle, side: HPos) -> TextStyle<'static> {
 }
 
 fn draw_profiles(profiles: &Profiles, area: &Area) -> Result<()> {
-    let left = |component: usize| LABEL_PIXELS + COLUMN_PIXELS * component as i32;
     let (plain, bold) = (font(FontStyle::Normal, HPos::Left), font(FontStyle::Bold, HPos::Left));
     for component in 0..profiles.weights.len() {
-        area.draw_text(&profiles.heading(component), &bold, (left(component), LINE_HEIGHT))?;
+        area.draw_text(&profiles.heading(component), &bold, (profiles.left(component), LINE_HEIGHT))?;
     }
     let mut y = LINE_HEIGHT;
     for line in &profiles.lines {
@@ -209,10 +218,14 @@ fn draw_profiles(profiles: &Profiles, area: &Area) -> Result<()> {
         match line {
             Line::Dimension(name) => area.draw_text(name, &bold, (10, y))?,
             Line::Member(name, profile, largest) => {
-                area.draw_text(name, &font(FontStyle::Normal, HPos::Right), (LABEL_PIXELS - 8, y))?;
+                area.draw_text(
+                    name,
+                    &font(FontStyle::Normal, HPos::Right),
+                    (profiles.left(0) - LETTER_PIXELS, y),
+                )?;
                 for (component, probability) in profile.iter().enumerate() {
                     let (x, length) = (
-                        left(component),
+                        profiles.left(component),
                         (probability / largest * f64::from(COLUMN_PIXELS - 45)).round() as i32,
                     );
                     area.draw(&Rectangle::new(
@@ -236,9 +249,14 @@ fn draw_search(search: &RecordBatch, area: &Area) -> Result<()> {
         let margin = if high > low { (high - low) / 10.0 } else { 1.0 };
         low - margin..high + margin
     };
+    let (across, up) = (range(numbers(search, 0)), range(numbers(search, 1)));
+    let middle = across.start.midpoint(across.end);
     let mut chart = ChartBuilder::on(area);
-    chart.margin(15).x_label_area_size(40).y_label_area_size(75);
-    let mut chart = chart.build_cartesian_2d(range(numbers(search, 0)), range(numbers(search, 1)))?;
+    chart
+        .margin(15)
+        .x_label_area_size(40)
+        .y_label_area_size(35 + LETTER_PIXELS * format!("{:.1}", up.end).len() as i32);
+    let mut chart = chart.build_cartesian_2d(across, up)?;
     let mut mesh = chart.configure_mesh();
     mesh.x_desc("compression, %").y_desc("deviance G²").label_style(("sans-serif", 15));
     mesh.x_labels(5).y_labels(6).max_light_lines(0).draw()?;
@@ -255,9 +273,10 @@ fn draw_search(search: &RecordBatch, area: &Area) -> Result<()> {
         search.column(3).as_boolean().values().set_indices().filter(|&row| drawn().contains(&points[row]));
     chart.draw_series(chosen.map(|row| {
         let name = label(search.column(2).as_string::<i32>().value(row));
+        let (shift, side) = if points[row].0 > middle { (-8, HPos::Right) } else { (8, HPos::Left) };
         EmptyElement::at(points[row])
             + Circle::new((0, 0), 5, COLOURS[1].filled())
-            + Text::new(name, (-8, -14), font(FontStyle::Bold, HPos::Right))
+            + Text::new(name, (shift, -14), font(FontStyle::Bold, side))
     }))?;
     Ok(())
 }
