@@ -60,6 +60,18 @@ impl Cells {
         1 + self.measures.iter().filter(|measure| measure.count != self.facts).count()
     }
 
+    /// The facts, and then each measure's counts and sums.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Vec<f64>> {
+        [&self.facts]
+            .into_iter()
+            .chain(self.measures.iter().flat_map(|measure| [&measure.count, &measure.sum]))
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Vec<f64>> {
+        let measures = self.measures.iter_mut().flat_map(|measure| [&mut measure.count, &mut measure.sum]);
+        [&mut self.facts].into_iter().chain(measures)
+    }
+
     /// −Σ p ln p, over the cells' shares of the facts.
     pub(crate) fn entropy(&self) -> f64 {
         -self.saturated_log_likelihood() / self.total()
@@ -70,7 +82,7 @@ impl Cells {
     }
 
     /// Each cell's row in the margin over `dimensions`.
-    pub fn ranks(&self, dimensions: impl IntoIterator<Item = usize>) -> Ranks {
+    pub(crate) fn ranks(&self, dimensions: impl IntoIterator<Item = usize>) -> Ranks {
         Ranks::new(self.len(), self.columns(dimensions))
     }
 
@@ -82,6 +94,14 @@ impl Cells {
         }
         let ranks = self.ranks(0..self.shape.len());
         self.map_columns(|codes| ranks.pick(codes), |values| ranks.sum(values))
+    }
+
+    /// These cells added to `later` ones, which have all their members.
+    pub(crate) fn plus(&self, later: &Self) -> Self {
+        let mut both = later.clone();
+        both.codes.iter_mut().zip(&self.codes).for_each(|(both, codes)| both.extend(codes));
+        both.values_mut().zip(self.values()).for_each(|(both, values)| both.extend(values));
+        both.merged()
     }
 
     /// The listed rows, in that order.

@@ -9,7 +9,7 @@ use ndarray::Array2;
 
 use crate::cells::take;
 use crate::codec::exponent;
-use crate::keys::Keys;
+use crate::keys::{Keys, sum_by};
 use crate::margin::holder;
 use crate::nmf::{Effects, Factors, Nmf};
 use crate::{Axis, Cells, Estimator, Margin, Measure, Request, Result};
@@ -80,14 +80,10 @@ impl Clusters {
         cells
     }
 
-    /// The form that is stored.
-    pub fn to_nmf(&self, own: &Margin) -> Nmf {
+    /// The form that is stored, given the large dimension's `own` margin. A unit of weight counts for `unit` facts.
+    pub fn to_nmf(&self, own: &Margin, unit: f64) -> Nmf {
         let (members, totals) = (self.members(own), self.tables[0].margin(&[1]));
-        let by_cluster = |column: &[f64]| {
-            let mut values = vec![0.0; self.axis.classes];
-            izip!(&totals.codes[0], column).for_each(|(&cluster, &x)| values[cluster as usize] = x);
-            values
-        };
+        let by_cluster = |column: &[f64]| sum_by(&totals.codes[0], self.axis.classes, column);
         let factors = |column: &dyn Fn(&Cells) -> &Vec<f64>| {
             let sizes = by_cluster(column(&totals));
             let total: f64 = sizes.iter().sum();
@@ -117,9 +113,7 @@ impl Clusters {
         };
         // No observed cell may become impossible.
         let needed = nmf.facts.profiles.iter().map(|profile| profile.mapv(|p| p > 0.0)).collect_vec();
-        let unit =
-            self.tables.iter().map(Cells::len).chain([members.len()]).sum::<usize>() as f64 / totals.total();
-        let mut nmf = nmf.pruned(STEP, unit.max(1.0), &needed);
+        let mut nmf = nmf.pruned(STEP, unit, &needed);
 
         let (at, shares) = (self.axis.dimension, rough_shares(&members));
         for Effects { counts, offsets, .. } in &mut nmf.measures {
@@ -190,11 +184,10 @@ fn dense(table: &Cells, mut value: impl FnMut(usize, usize) -> f64) -> Array2<f6
 
 /// Each member's share of its cluster as a power of two, except that the last one takes what is left.
 fn rough_shares(members: &Cells) -> Array2<f64> {
-    let keys = members.ranks([1]);
-    let (sizes, mut to_come) = (keys.sum(&members.facts), keys.sum(&vec![1.0; members.len()]));
+    let by_cluster = |values: &[f64]| sum_by(&members.codes[1], members.shape[1], values);
+    let (sizes, mut to_come) = (by_cluster(&members.facts), by_cluster(&vec![1.0; members.len()]));
     let mut owed = vec![0.0; sizes.len()];
-    dense(members, |row, _| {
-        let key = keys.of_row[row] as usize;
+    dense(members, |row, key| {
         let share = (members.facts[row] / sizes[key]).max(f64::MIN_POSITIVE);
         let (below, due) = (2_f64.powi(exponent(share) as i32), share + owed[key]);
         to_come[key] -= 1.0;

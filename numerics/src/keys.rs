@@ -33,11 +33,7 @@ impl Keys {
 
     /// The total of `values` for each key.
     pub fn sum(&self, values: &[f64]) -> Vec<f64> {
-        let mut sums = vec![0.0; self.bound];
-        for (&key, value) in self.of_row.iter().zip(values) {
-            sums[key as usize] += value;
-        }
-        sums
+        sum_by(&self.of_row, self.bound, values)
     }
 
     /// For each key that occurs, one row that has it.
@@ -88,6 +84,15 @@ impl Buckets {
     pub fn get(&self, key: u32) -> &[u32] {
         &self.rows[self.range(key)]
     }
+}
+
+/// The total of `values` for each of the `keys`, which are below `bound`.
+pub(crate) fn sum_by(keys: &[u32], bound: usize, values: &[f64]) -> Vec<f64> {
+    let mut sums = vec![0.0; bound];
+    for (&key, value) in keys.iter().zip(values) {
+        sums[key as usize] += value;
+    }
+    sums
 }
 
 /// The size of the dense table, if walking it costs less than ranking the rows.

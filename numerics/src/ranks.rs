@@ -2,6 +2,8 @@
 
 use rayon::prelude::*;
 
+use crate::keys::sum_by;
+
 /// A bitmap beats sorting while it has at most this many bits for each row.
 const BITS_PER_ROW: u64 = 256;
 
@@ -75,16 +77,12 @@ impl Ranks {
     }
 
     /// The total of `values` for each rank.
-    pub fn sum(&self, values: &[f64]) -> Vec<f64> {
-        let mut sums = vec![0.0; self.distinct];
-        for (&rank, value) in self.of_row.iter().zip(values) {
-            sums[rank as usize] += value;
-        }
-        sums
+    pub(crate) fn sum(&self, values: &[f64]) -> Vec<f64> {
+        sum_by(&self.of_row, self.distinct, values)
     }
 
     /// For each rank, the value of a column that is constant within ranks.
-    pub fn pick(&self, values: &[u32]) -> Vec<u32> {
+    pub(crate) fn pick(&self, values: &[u32]) -> Vec<u32> {
         let mut picked = vec![0; self.distinct];
         for (&rank, &value) in self.of_row.iter().zip(values) {
             picked[rank as usize] = value;

@@ -11,7 +11,7 @@ pub enum Criterion {
 }
 
 impl Criterion {
-    pub fn penalty(self, facts: f64) -> f64 {
+    pub(crate) fn penalty(self, facts: f64) -> f64 {
         match self {
             Self::Aic => 2.0,
             Self::Bic => facts.ln(),

@@ -46,7 +46,7 @@ pub struct Synopsis {
     pub(crate) margins: Vec<Margin>,
     pub(crate) fit: Fitted<Model>,
     pub(crate) calibration: Calibration,
-    /// `None` unless the cube was fitted to a size.
+    /// `None` unless `cube_fit` chose the model.
     pub(crate) allowance: Option<Allowance>,
     pub(crate) joins: Arc<Joins>,
 }
@@ -131,7 +131,7 @@ impl Synopsis {
         self.margins.iter().any(|margin| margin.dimensions.len() > 1)
     }
 
-    /// Whether `cube_fit` chose the model, as far as the cube shows.
+    /// Whether `cube_fit` chose the model. Older files of fits to an error have no allowance.
     pub(crate) fn is_budgeted(&self) -> bool {
         self.allowance.is_some() || self.has_wide_margins()
     }

@@ -49,7 +49,7 @@ impl Synopsis {
         };
         updated.assess_joins(f64::NAN)?;
         updated.fit.score.g2 = self.deviance(added, &updated);
-        let description = updated.allowance.as_ref().map(|allowance| updated.describe(allowance.names()));
+        let description = updated.allowance.as_ref().map(|allowance| updated.describe(&allowance.names));
         updated.fit.name(description.unwrap_or_else(|| self.fit.description.clone()));
         let control = &control.part(1.0 - control.done());
         Ok(Self { calibration: self.calibration.updated(self, added, &updated, control)?, ..updated })
@@ -82,7 +82,7 @@ impl Synopsis {
     fn grown_margins(&self, added: &Cells, max_cells: usize, control: &Control) -> Result<Vec<Margin>> {
         let margin = |Margin { dimensions, cells }: &Margin| {
             control.check()?;
-            let cells = budget::tidied(&cells.plus(&added.margin(dimensions)), control);
+            let cells = budget::tidied(&cells.plus(&added.margin(dimensions)));
             control.advance(1.0 / self.margins.len() as f64);
             Ok(Margin { dimensions: dimensions.clone(), cells })
         };
@@ -130,19 +130,5 @@ impl Synopsis {
             return Ok(());
         };
         Err(Error::Invalid(problem.into()))
-    }
-}
-
-impl Cells {
-    /// These cells added to `later` ones, which have all their members.
-    pub(crate) fn plus(&self, later: &Self) -> Self {
-        let mut both = later.clone();
-        izip!(&mut both.codes, &self.codes).for_each(|(both, codes)| both.extend(codes));
-        both.facts.extend(&self.facts);
-        for (both, measure) in izip!(&mut both.measures, &self.measures) {
-            both.count.extend(&measure.count);
-            both.sum.extend(&measure.sum);
-        }
-        both.merged()
     }
 }

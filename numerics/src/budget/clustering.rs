@@ -6,19 +6,23 @@
 //! 2. Each round moves every member to the centre under which its facts are likeliest.
 //! 3. The clusters double in number from round to round. New ones start at members that fit theirs badly.
 
+use std::ops::Range;
+
 use itertools::{Itertools, izip};
 use ndarray::{Array1, Array2, s};
 use rayon::prelude::*;
 
+use crate::cells::take;
 use crate::clusters::Clusters;
 use crate::keys::{Buckets, Keys};
-use crate::{Axis, Cells, Control, Result};
+use crate::loglinear::terms::Dims;
+use crate::{Axis, Cells, Control, Ranks, Result};
 
-/// A stored cluster costs time and memory for every member, so members × clusters stays near this,
+/// A stored cluster costs time and memory for every member, so members × clusters stays near this.
 const USUAL_ENTRIES: usize = 1 << 22;
-/// within these numbers of clusters,
+/// The clusters that it allows even the largest dimension, and the most that any gets.
 const CLUSTERS: [usize; 2] = [12, 64];
-/// and never passes this over all of the model's columns.
+/// The limit on the entries of all the model's profiles and offsets.
 const MOST_ENTRIES: usize = 1 << 25;
 /// About what the file takes for a member beside its cluster's number, and for an entry of a cluster's tables.
 const BITS_PER_MEMBER: f64 = 3.5;
@@ -33,6 +37,9 @@ const MEMBERS_PER_TASK: usize = 1024;
 
 /// The most clusters of a dimension's members that look like fitting `bytes`, and what they would take.
 pub(super) fn affordable(cells: &Cells, dimension: usize, bytes: usize) -> Option<(usize, usize)> {
+    if cells.shape.len() == Dims::CAPACITY {
+        return None;
+    }
     let (members, all) = (cells.shape[dimension], cells.shape.iter().sum::<usize>());
     let counts = cells.count_columns();
     let columns = counts + cells.measures.len();
@@ -104,7 +111,7 @@ pub(super) fn extended(earlier: &Clusters, added: &Cells, control: &Control) -> 
 
 /// Drops the clusters that have no members, and counts the others.
 fn renumber(labels: &mut Vec<u32>) -> usize {
-    let ranks = crate::Ranks::new(labels.len(), [(&labels[..], CLUSTERS[1])]);
+    let ranks = Ranks::new(labels.len(), [(&labels[..], CLUSTERS[1])]);
     *labels = ranks.of_row;
     ranks.distinct
 }
@@ -128,7 +135,7 @@ struct Members {
     /// Features and their facts, in the order of the buckets.
     rows: Vec<(u32, f32)>,
     /// The features of each of the other dimensions.
-    ranges: Vec<std::ops::Range<usize>>,
+    ranges: Vec<Range<usize>>,
     members: usize,
     /// The facts that a unit of weight counts for.
     unit: f64,
@@ -152,7 +159,7 @@ impl Members {
         }
         let members = cells.shape[dimension];
         let buckets = Keys { of_row: owners, bound: members }.buckets();
-        Self { rows: crate::cells::take(&rows, &buckets.rows), buckets, ranges, members, unit }
+        Self { rows: take(&rows, &buckets.rows), buckets, ranges, members, unit }
     }
 
     fn features(&self) -> usize {

@@ -82,11 +82,10 @@ pub(super) struct Pool<'a> {
     /// For each column of values, the units in which all are whole, if there are such.
     units: Vec<Option<f64>>,
     candidates: FxHashMap<Dims, Candidate>,
-    control: &'a Control,
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(cells: &'a Cells, control: &'a Control) -> Self {
+    pub fn new(cells: &'a Cells) -> Self {
         let units = |values: &Vec<f64>| {
             let usual = values.iter().map(|x| x.abs()).sum::<f64>() / values.len() as f64;
             let whole =
@@ -95,19 +94,15 @@ impl<'a> Pool<'a> {
             let small = UNITS_PER_ONE.into_iter().take_while(|units| units * usual * ROUNDING < 1e-4);
             small.into_iter().find(|&units| values.iter().all(|&x| whole(units, x)))
         };
-        let measures = cells.measures.iter().flat_map(|measure| [&measure.count, &measure.sum]);
-        let units = [&cells.facts].into_iter().chain(measures).map(units).collect();
-        Self { cells, units, candidates: FxHashMap::default(), control }
+        let units = cells.values().map(units).collect();
+        Self { cells, units, candidates: FxHashMap::default() }
     }
 
     /// Sums of decimals lose their rounding errors here, which would cost six bytes each.
     pub fn margin(&self, dims: Dims) -> Margin {
         let dimensions = dims.iter().collect_vec();
         let mut cells = self.cells.margin(&dimensions);
-        let measures = cells.measures.iter_mut().flat_map(|measure| [&mut measure.count, &mut measure.sum]);
-        for (column, (values, units)) in
-            [&mut cells.facts].into_iter().chain(measures).zip(&self.units).enumerate()
-        {
+        for (column, (values, units)) in cells.values_mut().zip(&self.units).enumerate() {
             if let Some(units) = units {
                 let rounded = |x: f64| (x * units).round() / units + 0.0;
                 values.iter_mut().filter(|x| column > 0 || rounded(**x) > 0.0).for_each(|x| *x = rounded(*x));
@@ -117,7 +112,13 @@ impl<'a> Pool<'a> {
     }
 
     /// Adds margins of at most `widest` dimensions, while all take at most `bytes`.
-    pub fn grow(&mut self, mut chosen: Chosen, widest: usize, bytes: usize) -> Result<Chosen> {
+    pub fn grow(
+        &mut self,
+        mut chosen: Chosen,
+        widest: usize,
+        bytes: usize,
+        control: &Control,
+    ) -> Result<Chosen> {
         let all = Dims::of(0..self.cells.shape.len());
         let mut newest = chosen.dims().collect_vec();
         let (mut seen, mut waiting) = (FxHashSet::default(), vec![]);
@@ -127,12 +128,13 @@ impl<'a> Pool<'a> {
             let wider = wider.flat_map(|dims| (all - dims).iter().map(move |d| dims | Dims::one(d)));
             let ready = |&dims: &Dims| dims.faces().all(|face| chosen.covers(face)) && !chosen.covers(dims);
             let ready = wider.filter(ready).filter(|&dims| seen.insert(dims)).collect_vec();
-            for dims in self.sum(ready)? {
+            for dims in self.sum(ready, control)? {
                 waiting.push((self.gain(dims) / self.candidates[&dims].bytes, dims));
             }
             let Some(best) = waiting.iter().position_max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             let dims = waiting.swap_remove(best).1;
-            self.control.check()?;
+            control.check()?;
+            control.advance(chosen.meter.bytes() as f64 / bytes as f64 - control.done());
             let candidate = &self.candidates[&dims];
             let leeway = LEEWAY[usize::from(candidate.bytes > SLOW_BYTES)];
             if candidate.bytes < leeway * room as f64 {
@@ -144,13 +146,13 @@ impl<'a> Pool<'a> {
     }
 
     /// Makes candidates of as many of the `sets` as the limits allow, smallest first, and returns those.
-    fn sum(&mut self, mut sets: Vec<Dims>) -> Result<Vec<Dims>> {
+    fn sum(&mut self, mut sets: Vec<Dims>, control: &Control) -> Result<Vec<Dims>> {
         sets.sort_by(|a, b| a.cells(&self.cells.shape).total_cmp(&b.cells(&self.cells.shape)));
         let work = self.cells.len() * (WIDEST + 2 * self.cells.measures.len());
         let affordable = (MOST_WORK / work).clamp(FEWEST_CANDIDATES, MOST_CANDIDATES);
         let new = sets.iter().copied().filter(|dims| !self.candidates.contains_key(dims));
         let new = new.take(affordable.saturating_sub(self.candidates.len())).collect_vec();
-        let candidate = |dims| self.control.check().map(|()| (dims, self.candidate(dims)));
+        let candidate = |dims| control.check().map(|()| (dims, self.candidate(dims)));
         let new: Vec<_> = new.into_par_iter().map(candidate).collect::<Result<_>>()?;
         self.candidates.extend(new);
         sets.retain(|dims| self.candidates.contains_key(dims));

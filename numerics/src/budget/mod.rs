@@ -32,7 +32,7 @@ use crate::{
 /// The default spare bytes, unless the members need more: enough for each one's parent in a hierarchy.
 const DEFAULT_BYTES: usize = 128 << 10;
 const DEFAULT_BYTES_PER_MEMBER: usize = 2;
-/// Clusters are tried for this many large dimensions, and leave one in this many of the spare bytes to margins.
+/// Clusters are tried for this many large dimensions, and leave up to one in this many of the spare bytes to margins.
 const MOST_CLUSTERED: usize = 2;
 const MARGINS_PART: usize = 4;
 /// Few tables take less than two bits a cell, so a cube with more cells than that is not tried whole.
@@ -100,8 +100,7 @@ pub fn fit(
         Goal::Bytes(bytes) => bytes.saturating_sub(other_bytes),
         Goal::Error(error) => return search.reaching(error, smallest, least),
     };
-    let allowance =
-        search.allowance.clone().map(|all| Allowance { spare: bytes.saturating_sub(least), ..all });
+    let allowance = Some(Allowance { spare: bytes.saturating_sub(least), ..search.allowance.clone() });
     match search.within(bytes)? {
         Some(synopsis) => Ok(Synopsis { allowance, ..synopsis }),
         None if least <= bytes => Ok(Synopsis { allowance, ..smallest }),
@@ -192,7 +191,6 @@ impl Synopsis {
 
 struct Search<'a> {
     cells: &'a Cells,
-    names: &'a [String],
     /// The cells'.
     entropy: f64,
     seed: u64,
@@ -206,13 +204,13 @@ struct Search<'a> {
     mixture: Option<Mixture>,
     /// The exact cube is known to take at least this.
     whole_bytes: usize,
-    /// At its longest, so that the models' sizes leave room for it.
-    allowance: Option<Allowance>,
+    /// Without a limit, which is its longest, so that the models' sizes leave room for it.
+    allowance: Allowance,
 }
 
 impl<'a> Search<'a> {
-    fn new(cells: &'a Cells, names: &'a [String], options: &Options, control: &'a Control) -> Result<Self> {
-        let pool = Pool::new(cells, control);
+    fn new(cells: &'a Cells, names: &[String], options: &Options, control: &'a Control) -> Result<Self> {
+        let pool = Pool::new(cells);
         let mut required = Chosen { margins: vec![], meter: Meter::new(&cells.shape, cells.measures.len()) };
         let exact = maximal(options.exact.iter().map(|dimensions| Dims::of(dimensions.iter().copied())));
         let exact = exact.into_iter().rev().filter(|dims| dims.len() > 1);
@@ -223,7 +221,6 @@ impl<'a> Search<'a> {
         let (seed, workload) = (options.seed, Workload::new(cells, options.seed));
         Ok(Self {
             cells,
-            names,
             entropy: cells.entropy(),
             seed,
             control,
@@ -233,11 +230,7 @@ impl<'a> Search<'a> {
             overhead: 0,
             mixture: None,
             whole_bytes: cells.len() / if cells.len() > MOST_POSSIBLE { 1 } else { CELLS_PER_BYTE },
-            allowance: (!matches!(options.goal, Goal::Error(_))).then(|| Allowance {
-                spare: usize::MAX,
-                exact: options.exact.clone(),
-                names: names.to_vec(),
-            }),
+            allowance: Allowance { spare: usize::MAX, exact: options.exact.clone(), names: names.to_vec() },
         })
     }
 
@@ -279,7 +272,7 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         // Pairs cost little, since they predict the cells, and they answer many queries faster.
-        let pairs = self.pool.grow(self.required.clone(), 2, self.cells.len() / 8)?;
+        let pairs = self.pool.grow(self.required.clone(), 2, self.cells.len() / 8, &self.step(0.05))?;
         let mut margins = pairs.margins.clone();
         margins.extend((!pairs.covers(self.all())).then(|| Arc::new(self.pool.margin(self.all()))));
         let synopsis =
@@ -290,14 +283,13 @@ impl<'a> Search<'a> {
 
     /// The best model whose tables take at most `room`, without error bars, and those that it beat.
     fn best(&mut self, room: usize) -> Result<Synopsis> {
-        let chosen = self.pool.grow(self.required.clone(), WIDEST, room)?;
-        drop(self.step(0.2));
+        let chosen = self.pool.grow(self.required.clone(), WIDEST, room, &self.step(0.3))?;
         let mut best = self.assemble(&chosen.margins, unassessed(Model::Margins))?;
         let unlinked = large(&self.cells.shape)
             .take(MOST_CLUSTERED)
             .filter(|&d| !chosen.unlinked(d, self.all()).is_empty());
         for dimension in unlinked.collect_vec() {
-            if let Some(clustered) = self.clustered(dimension, room)? {
+            if let Some(clustered) = self.clustered(dimension, &chosen, room)? {
                 best = self.better(best, clustered)?;
             }
         }
@@ -318,20 +310,25 @@ impl<'a> Search<'a> {
     }
 
     /// Clusters of a large dimension's members, beside the margins that leave room for them.
-    fn clustered(&mut self, dimension: usize, room: usize) -> Result<Option<Synopsis>> {
-        let spare = room - self.required.meter.bytes();
-        let mut bytes = spare - spare / MARGINS_PART;
+    /// Margins `alone` show how much those can use.
+    fn clustered(&mut self, dimension: usize, alone: &Chosen, room: usize) -> Result<Option<Synopsis>> {
+        let [spare, used] = [room, alone.meter.bytes()].map(|bytes| bytes - self.required.meter.bytes());
+        let mut bytes = spare - used.min(spare / MARGINS_PART);
         while let Some((count, guess)) = clustering::affordable(self.cells, dimension, bytes) {
-            let pairs = self.pool.grow(self.required.clone(), 2, room - guess)?;
+            let pairs = self.pool.grow(self.required.clone(), 2, room - guess, &self.step(0.05))?;
             let features = pairs.unlinked(dimension, self.all()).iter().collect_vec();
             if features.is_empty() {
                 break;
             }
+            let entries =
+                self.cells.shape.iter().sum::<usize>() * count * (1 + 2 * self.cells.measures.len());
+            // The model, and the copy that the meter makes.
+            let _memory = self.control.hold(2 * entries * size_of::<f64>())?;
             let clusters = clustering::fit(self.cells, dimension, &features, count, &self.step(0.25))?;
-            let nmf = clusters.to_nmf(&self.required.margins[dimension]);
+            let nmf = clusters.to_nmf(&self.required.margins[dimension], mixture::unit(self.cells));
             let taken = pairs.meter.with_nmf(&nmf)?.bytes() - pairs.meter.bytes();
             if pairs.meter.bytes() + taken <= room {
-                let margins = self.pool.grow(pairs, WIDEST, room - taken)?.margins;
+                let margins = self.pool.grow(pairs, WIDEST, room - taken, &self.step(0.05))?.margins;
                 return self.assemble(&margins, unassessed(Model::Nmf(nmf))).map(Some);
             }
             bytes = guess * guess / taken - 1;
@@ -348,7 +345,12 @@ impl<'a> Search<'a> {
 
     fn mixed(&mut self, room: usize) -> Result<Option<Synopsis>> {
         let least = self.required.meter.bytes();
-        let pairs = self.pool.grow(self.required.clone(), 2, least + (room - least) / PAIRS_PART)?;
+        let pairs = self.pool.grow(
+            self.required.clone(),
+            2,
+            least + (room - least) / PAIRS_PART,
+            &self.step(0.05),
+        )?;
         let mut components = mixture::components(self.cells, room - pairs.meter.bytes());
         while components > 1 {
             // Rounding makes up for a small difference.
@@ -361,7 +363,7 @@ impl<'a> Search<'a> {
             if let Some((model, meter)) = mixture.within(self.cells, &pairs.meter, room, self.control)? {
                 let fit = mixture.assess(model, self.cells, self.control)?.map(Model::Nmf);
                 let left = room - meter.bytes() + pairs.meter.bytes();
-                let margins = self.pool.grow(pairs, WIDEST, left)?.margins;
+                let margins = self.pool.grow(pairs, WIDEST, left, &self.step(0.05))?.margins;
                 return self.assemble(&margins, fit).map(Some);
             }
             components /= 3;
@@ -399,11 +401,11 @@ impl<'a> Search<'a> {
     fn assemble(&self, margins: &[Arc<Margin>], fit: Fitted<Model>) -> Result<Synopsis> {
         let margins = margins.iter().map(|margin| Margin::clone(margin)).collect();
         let mut synopsis = Synopsis {
-            allowance: self.allowance.clone(),
+            allowance: Some(self.allowance.clone()),
             ..Synopsis::uncalibrated(self.cells, margins, fit)
         };
         synopsis.assess_joins(self.entropy)?;
-        synopsis.fit.name(synopsis.describe(self.names));
+        synopsis.fit.name(synopsis.describe(&self.allowance.names));
         Ok(synopsis)
     }
 }

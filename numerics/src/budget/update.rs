@@ -19,10 +19,10 @@ use crate::{Cells, Control, Margin, Result, Synopsis};
 /// What a fit was allowed, which later updates keep to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Allowance {
-    /// The bytes beyond those of the smallest model.
+    /// The bytes beyond those of the smallest model. A fit to an error has no limit.
     pub(super) spare: usize,
     pub(super) exact: Vec<Vec<usize>>,
-    pub(super) names: Vec<String>,
+    pub(crate) names: Vec<String>,
 }
 
 impl Allowance {
@@ -80,10 +80,6 @@ impl Allowance {
         super::fit(cells, &self.names, 0, &options, control)
     }
 
-    pub fn names(&self) -> &[String] {
-        &self.names
-    }
-
     /// The default grows with the members, here from those of the `earlier` cube.
     pub fn grown(&self, earlier: &[usize], added: &Cells) -> Self {
         let [before, after] = [earlier, &added.shape].map(|shape| default_spare(shape, added.measures.len()));
@@ -98,12 +94,13 @@ pub(crate) fn reclustered(
     margins: &[Margin],
     control: &Control,
 ) -> Result<Nmf> {
-    Ok(clustering::extended(earlier, added, control)?.to_nmf(holder(margins, earlier.axis.dimension)))
+    Ok(clustering::extended(earlier, added, control)?
+        .to_nmf(holder(margins, earlier.axis.dimension), unit(added)))
 }
 
 /// The same cells, with sums of decimals rid of the rounding errors that would cost bytes.
-pub(crate) fn tidied(cells: &Cells, control: &Control) -> Cells {
-    Pool::new(cells, control).margin(Dims::of(0..cells.shape.len())).cells
+pub(crate) fn tidied(cells: &Cells) -> Cells {
+    Pool::new(cells).margin(Dims::of(0..cells.shape.len())).cells
 }
 
 /// Rounds the `updated` model to about as many bytes for each member as the `earlier` one took, but lets it

@@ -9,12 +9,14 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use itertools::{Itertools, iproduct, izip};
+use rand::distr::weighted::WeightedIndex;
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 use statrs::statistics::Statistics;
 
+use crate::calibration::SHOWN;
 use crate::keys::Keys;
 use crate::{Axis, Cells, Control, Estimator, Measure, Request, Result, Synopsis};
 
@@ -48,30 +50,29 @@ pub(super) fn share(touched: usize, dimensions: usize) -> f64 {
 pub(super) struct Workload<'a> {
     cells: &'a Cells,
     seed: u64,
-    /// The facts up to and including each cell.
-    ends: Vec<f64>,
+    /// Draws the cell of a random fact.
+    facts: WeightedIndex<f64>,
     /// Each query's exact answer, if it was needed and is small.
     answers: Vec<OnceLock<Cells>>,
 }
 
 impl<'a> Workload<'a> {
     pub fn new(cells: &'a Cells, seed: u64) -> Self {
-        let ends =
-            cells.facts.iter().scan(0.0, |end, facts| Some(std::mem::replace(end, *end + facts) + facts));
+        let facts = WeightedIndex::new(&cells.facts).expect("the cells' facts are positive and finite");
         let queries = (CELLS_READ / cells.len()).clamp(QUERIES[0], QUERIES[1]);
-        Self { cells, seed, ends: ends.collect(), answers: vec![OnceLock::new(); queries] }
+        Self { cells, seed, facts, answers: vec![OnceLock::new(); queries] }
+    }
+
+    fn unit(&self) -> f64 {
+        super::facts_per_weight(self.cells.len(), self.facts.total_weight())
     }
 
     fn query(&self, number: usize) -> Request {
-        let Self { cells, ends, .. } = self;
+        let Self { cells, facts, .. } = self;
         let rng = &mut Xoshiro256PlusPlus::seed_from_u64(self.seed.rotate_left(32) ^ number as u64);
-        let fact = |rng: &mut Xoshiro256PlusPlus| {
-            let at = rng.random::<f64>() * ends[ends.len() - 1];
-            ends.partition_point(|&end| end < at)
-        };
         let (grouped, filtered) = (GROUPED[number % GROUPED.len()], FILTERED[number % FILTERED.len()]);
         let width = cells.shape.len();
-        let (touched, cell) = (index::sample(rng, width, width.min(grouped + filtered)), fact(rng));
+        let (touched, cell) = (index::sample(rng, width, width.min(grouped + filtered)), rng.sample(facts));
         let axis = |(place, dimension): (usize, usize)| {
             let (members, codes) = (cells.shape[dimension], &cells.codes[dimension]);
             if place < grouped {
@@ -88,14 +89,13 @@ impl<'a> Workload<'a> {
                 true if members < FEW_MEMBERS => {
                     class_of[member..members.min(member + 1 + members / 3)].fill(0)
                 }
-                true => (0..3).for_each(|_| class_of[codes[fact(rng)] as usize] = 0),
+                true => (0..3).for_each(|_| class_of[codes[rng.sample(facts)] as usize] = 0),
                 false => (),
             }
             Axis { dimension, class_of, classes: 1 }
         };
         let axes = touched.into_iter().enumerate().map(axis).collect();
-        // Groups that round to no facts are not shown.
-        let floor = 0.5 / super::facts_per_weight(cells.len(), ends[ends.len() - 1]);
+        let floor = SHOWN / self.unit();
         Request { axes, measures: (0..cells.measures.len()).collect(), floor }
     }
 
@@ -153,7 +153,7 @@ impl<'a> Workload<'a> {
 
     /// Whether the counts err about as little as Poisson noise allows a model that has exact pairs and no more.
     pub fn is_within_noise(&self, synopsis: &Synopsis, control: &Control) -> Result<bool> {
-        let unit = super::facts_per_weight(self.cells.len(), self.cells.total());
+        let unit = self.unit();
         let excess = |number| {
             let request = self.query(number);
             if request.axes.len() <= 2 && synopsis.is_exact(&request) {
@@ -200,7 +200,7 @@ fn compare(estimate: &Cells, exact: &Cells) -> Vec<f64> {
         let size = exact.magnitude();
         if size > 0.0 { groups.map(error).sum::<f64>() / size } else { 0.0 }
     };
-    // A filter on the members of a fact always keeps that fact.
+    // Every query keeps the fact that it was drawn from.
     let counts = missed.sum::<f64>() / exact.total();
     [counts].into_iter().chain(izip!(&estimate.measures, &exact.measures).map(average)).collect()
 }

@@ -22,7 +22,8 @@ use crate::{Cells, Control, Result, Synopsis};
 use earlier::Deviation;
 pub use intervals::Intervals;
 use intervals::{Bars, MeasureBars, Statistic};
-use probe::{Group, Probe, SHOWN, Shape};
+pub(crate) use probe::SHOWN;
+use probe::{Group, Probe, Shape};
 use surface::{Layout, Surface};
 
 /// The room for effects in the surface of the facts, and in those of all averages together.
@@ -114,7 +115,9 @@ impl Evidence<'_> {
     fn surface(&self, statistic: Statistic, room: usize, bars: &Bars<Surface>) -> Surface {
         let layout = Layout { dimensions: self.dimensions as u32, room: room.min(ROOM) as u8 };
         let prior = self.earlier.map(|bars| bars.of(statistic));
-        regression::fit(&self.probes, layout, prior, |Shape { grouped, filtered }| {
+        // The few small groups with extreme averages would otherwise get bars many times their errors.
+        let favour_wide = matches!(statistic, Statistic::Average(_));
+        regression::fit(&self.probes, layout, prior, favour_wide, |Shape { grouped, filtered }| {
             let curves = bars.curves(grouped, filtered);
             let earlier = self.earlier.map(|bars| bars.only(statistic).curves(grouped, filtered));
             move |group: &Group| {

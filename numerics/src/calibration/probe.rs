@@ -23,7 +23,7 @@ const PROBES: [f64; 2] = [20.0, 6.0];
 /// A probe keeps a sample of its groups, which grows as the root of their number up to this.
 const MOST_GROUPS: usize = 200;
 /// Groups estimated at fewer facts round to none, and no answer shows them.
-pub(super) const SHOWN: f64 = 0.5;
+pub(crate) const SHOWN: f64 = 0.5;
 
 /// The dimensions that a query touches, each list in increasing order.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,6 +5,7 @@
 //! 3. The level is set so that the intervals hold their share of the errors, by group and by query.
 
 use itertools::{Itertools, izip};
+use statrs::statistics::Statistics;
 
 use super::earlier::Deviation;
 use super::probe::{Group, Probe, Shape};
@@ -26,6 +27,8 @@ const TINY: f64 = 1e-100;
 const SWEEPS: usize = 3;
 /// The pull of each effect towards its prior. A group's pull is about a quarter.
 const RIDGE: f64 = 10.0;
+/// No sample counts for more than this many, so that one wild group cannot decide an effect.
+const HEAVIEST: f64 = 150.0;
 
 /// A group's error.
 struct Sample {
@@ -34,6 +37,7 @@ struct Sample {
     deviation: Deviation,
     /// The logarithm of its typical size.
     log_error: f64,
+    log_baseline: f64,
     /// Its weight if all queries count the same, and if all groups do.
     weights: [f64; 2],
 }
@@ -60,10 +64,12 @@ struct Unknown {
 
 /// `errors` gives, for a shape, the function from a group to its point and its error, if it has one.
 /// Where they say little, effects stay those of the `prior`. With none at all, so does the whole surface.
+/// With `favour_wide`, it fits best where the intervals are widest.
 pub(super) fn fit<E>(
     probes: &[Probe],
     layout: Layout,
     prior: Option<&Surface>,
+    favour_wide: bool,
     errors: impl Fn(&Shape) -> E,
 ) -> Surface
 where
@@ -104,7 +110,9 @@ where
     unknowns[0].shift(start, &mut strata);
     for (sharpness, miss, steps) in STEPS {
         for _ in 0..steps {
-            strata.iter_mut().for_each(|stratum| stratum.expand(sharpness, miss));
+            let log_widths = samples(&strata).map(|(sample, log_width)| sample.log_baseline + log_width);
+            let usual = favour_wide.then(|| log_widths.mean());
+            strata.iter_mut().for_each(|stratum| stratum.expand(sharpness, miss, usual));
             for _ in 0..SWEEPS {
                 unknowns.iter_mut().for_each(|unknown| unknown.descend(&mut strata));
             }
@@ -148,7 +156,7 @@ where
         sizes.minmax().into_option().map_or([0.0; 2], |(low, high)| [low.ln() as f32, high.ln() as f32]);
     let sample = |(point, deviation, weights): (Point, Deviation, _)| {
         let log_error = deviation.given(TYPICAL).max(TINY).ln();
-        Sample { basis: point.basis(sizes), deviation, log_error, weights }
+        Sample { basis: point.basis(sizes), deviation, log_error, log_baseline: point.baseline.ln(), weights }
     };
     let stratum = |(shape, points): (_, Vec<_>)| Stratum {
         shape,
@@ -200,14 +208,18 @@ fn samples<'a>(strata: &'a [Stratum]) -> impl Iterator<Item = (&'a Sample, f64)>
 }
 
 impl Stratum<'_> {
-    fn expand(&mut self, sharpness: f64, allowed: f64) {
+    /// Samples count in proportion to their half-widths, above one whose logarithm is `usual`.
+    fn expand(&mut self, sharpness: f64, allowed: f64, usual: Option<f64>) {
         (self.descent, self.curvature) = Default::default();
-        for Sample { basis, log_error, .. } in &self.samples {
-            let miss = 1.0 / (1.0 + (sharpness * (dot(&self.coefficients, basis) - log_error)).exp());
+        for Sample { basis, log_error, log_baseline, .. } in &self.samples {
+            let log_width = dot(&self.coefficients, basis);
+            let miss = 1.0 / (1.0 + (sharpness * (log_width - log_error)).exp());
+            let weight =
+                usual.map_or(1.0, |usual| (log_width + log_baseline - usual).exp().clamp(1.0, HEAVIEST));
             // Above the true curvature, which vanishes far from the quantile. No step then passes 2 / k.
-            let curvature = sharpness * (miss + allowed) / 2.0;
+            let curvature = weight * sharpness * (miss + allowed) / 2.0;
             for (descent, row, value) in izip!(&mut self.descent, &mut self.curvature, basis) {
-                *descent += (miss - allowed) * value;
+                *descent += weight * (miss - allowed) * value;
                 izip!(row, basis).for_each(|(entry, other)| *entry += curvature * value * other);
             }
         }

@@ -153,9 +153,8 @@ impl LogLinear {
 }
 
 fn validate(cells: &Cells, options: &Options) -> Result<()> {
-    let width = cells.shape.len();
-    if width > Dims::CAPACITY {
-        let most = Dims::CAPACITY;
+    let (width, most) = (cells.shape.len(), Dims::CAPACITY);
+    if width > most {
         return Err(Error::TooLarge(format!(
             "a log-linear model takes at most {most} dimensions, not {width}"
         )));

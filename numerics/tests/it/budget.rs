@@ -134,3 +134,12 @@ fn the_model_is_the_same_on_any_number_of_threads() {
     };
     assert!([1, 3].map(file).iter().all_equal());
 }
+
+#[test]
+fn a_fit_and_an_update_end_as_done() {
+    let (cells, controls) = (cube(), [Control::default(), Control::default()]);
+    let options = Options { goal: Goal::Bytes(2500), ..Options::default() };
+    let synopsis = budget::fit(&cells, &names(&cells), 0, &options, &controls[0]).unwrap();
+    synopsis.updated(&cells, usize::MAX, &controls[1]).unwrap();
+    assert!(controls.iter().all(|control| control.done() > 0.999), "{controls:?}");
+}

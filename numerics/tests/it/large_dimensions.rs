@@ -109,6 +109,17 @@ fn a_product_takes_after_its_parent_in_a_hierarchy() {
 }
 
 #[test]
+fn clusters_reach_an_error_with_no_other_margin() {
+    let cells = sales(0..PRODUCTS, false).margin(&[0, 1]);
+    let cube = fit(&Cells { measures: vec![], ..cells.clone() }, Goal::Error(0.5), &[]).unwrap();
+    assert!(cube.fit().description.ends_with("clusters of d0; d0, d1"), "{}", cube.fit().description);
+    // Knowing the kind leaves a third of the shops.
+    let gain = (cube.fit().log_likelihood / cells.total())
+        - [0, 1].map(|d| cells.margin(&[d]).saturated_log_likelihood() / cells.total()).iter().sum::<f64>();
+    assert!(gain > 0.8 * 3_f64.ln(), "{gain}");
+}
+
+#[test]
 fn clusters_are_the_same_on_any_number_of_threads() {
     let cells = Cells { measures: vec![], ..sales(0..PRODUCTS, false) };
     let file = |threads: usize| {
