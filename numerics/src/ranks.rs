@@ -82,7 +82,7 @@ impl Ranks {
     }
 
     /// For each rank, the value of a column that is constant within ranks.
-    pub(crate) fn pick(&self, values: &[u32]) -> Vec<u32> {
+    pub fn pick(&self, values: &[u32]) -> Vec<u32> {
         let mut picked = vec![0; self.distinct];
         for (&rank, &value) in self.of_row.iter().zip(values) {
             picked[rank as usize] = value;

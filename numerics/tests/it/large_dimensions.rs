@@ -82,8 +82,10 @@ fn clusters_find_the_hidden_kinds_of_products() {
     let log_likelihood: f64 = izip!(&cells.facts, expected).map(|(x, e)| x * (e / cells.total()).ln()).sum();
     assert!((log_likelihood / cube.fit().log_likelihood - 1.0).abs() < 1e-3);
 
-    let (opened, queries) =
-        (Synopsis::from_bytes(&cube.to_bytes().unwrap()).unwrap(), workload(&cells, 40, 1));
+    let opened = Synopsis::from_bytes(&cube.to_bytes().unwrap()).unwrap();
+    let mut queries = workload(&cells, 60, 1);
+    // Products by shop or day would take most of the test's time.
+    queries.retain(|query| query.request.combinations() <= f64::from(PRODUCTS));
     assert!(queries.iter().all(|query| opened.marginal(&query.request) == cube.marginal(&query.request)));
     for report in Aggregate::all(1).map(|aggregate| assess(&cube, &queries, aggregate)) {
         assert!(report.by_group > 0.93, "{report:?}");
