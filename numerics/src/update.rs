@@ -25,7 +25,7 @@ impl Synopsis {
         self.check_addition(added)?;
         let mut margins = self.grown_margins(added, max_cells, &control.part(0.1))?;
         let fit = self.updated_model(added, &margins, max_cells, &control.part(0.4))?;
-        let allowance = self.allowance.as_ref().map(|allowance| allowance.grown(&self.shape, added));
+        let allowance = self.allowance.as_ref().map(|allowance| allowance.grown(self, added));
         if let Some(allowance) = &allowance {
             let dropped = allowance.trim(&mut margins, added, fit.model.nmf(), &control.part(0.2))?;
             if let Some(whole) = dropped.iter().find(|margin| margin.dimensions.len() == self.shape.len()) {

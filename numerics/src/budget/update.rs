@@ -80,10 +80,15 @@ impl Allowance {
         super::fit(cells, &self.names, 0, &options, control)
     }
 
-    /// The default grows with the members, here from those of the `earlier` cube.
-    pub fn grown(&self, earlier: &[usize], added: &Cells) -> Self {
-        let [before, after] = [earlier, &added.shape].map(|shape| default_spare(shape, added.measures.len()));
-        Self { spare: if self.spare == before { after } else { self.spare }, ..self.clone() }
+    /// The default grows with the members, and so do clusters, which cannot be rounded any further.
+    pub fn grown(&self, earlier: &Synopsis, added: &Cells) -> Self {
+        let shapes = [&earlier.shape, &added.shape];
+        let [before, after] = shapes.map(|shape| default_spare(shape, added.measures.len()));
+        let growth = earlier.clusters().map_or(1.0, |clusters| {
+            shapes[1][clusters.axis.dimension] as f64 / shapes[0][clusters.axis.dimension] as f64
+        });
+        let spare = if self.spare == before { after } else { (self.spare as f64 * growth) as usize };
+        Self { spare, ..self.clone() }
     }
 }
 

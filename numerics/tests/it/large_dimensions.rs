@@ -78,8 +78,8 @@ fn clusters_find_the_hidden_kinds_of_products() {
     assert!(cube.fit().description.contains("clusters of d0"), "{}", cube.fit().description);
     assert!(bytes(&cube) <= bytes(&fit(&cells, Goal::Spare(0), &[]).unwrap()) + 40_000);
     assert_kinds_have_their_shops(&cube, &cells, 0..PRODUCTS / 2);
-    let expected = cube.expected(&cells.codes, &Control::default()).unwrap();
-    let log_likelihood: f64 = izip!(&cells.facts, expected).map(|(x, e)| x * (e / cells.total()).ln()).sum();
+    let (expected, total) = (cube.expected(&cells.codes, &Control::default()).unwrap(), cells.total());
+    let log_likelihood: f64 = izip!(&cells.facts, expected).map(|(x, e)| x * (e / total).ln()).sum();
     assert!((log_likelihood / cube.fit().log_likelihood - 1.0).abs() < 1e-3);
 
     let opened = Synopsis::from_bytes(&cube.to_bytes().unwrap()).unwrap();
@@ -94,11 +94,11 @@ fn clusters_find_the_hidden_kinds_of_products() {
 
 #[test]
 fn new_products_join_the_clusters() {
-    let (cells, added) = (sales(0..PRODUCTS, false), sales(PRODUCTS..PRODUCTS + 2000, false));
+    let (cells, added) = (sales(0..PRODUCTS, false), sales(PRODUCTS..3 * PRODUCTS, false));
     let cube = fit(&cells, Goal::Spare(40_000), &[]).unwrap();
     let updated = cube.updated(&added, usize::MAX, &Control::default()).unwrap();
     assert_eq!(updated.fit().description, cube.fit().description);
-    assert_kinds_have_their_shops(&updated, &added, PRODUCTS..PRODUCTS + 2000);
+    assert_kinds_have_their_shops(&updated, &added, PRODUCTS..2 * PRODUCTS);
     assert_kinds_have_their_shops(&updated, &Cells { shape: added.shape, ..cells }, 0..PRODUCTS / 2);
 }
 
