@@ -331,7 +331,7 @@ impl<'a> Search<'a> {
                 let margins = self.pool.grow(pairs, WIDEST, room - taken, &self.step(0.05))?.margins;
                 return self.assemble(&margins, unassessed(Model::Nmf(nmf))).map(Some);
             }
-            bytes = guess * guess / taken - 1;
+            bytes = (guess * guess / taken).saturating_sub(1);
         }
         Ok(None)
     }
