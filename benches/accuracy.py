@@ -36,6 +36,7 @@ CASES = [
     Case("flights.parquet", FLIGHT_DIMENSIONS, 100),
     Case("census.parquet", CENSUS_DIMENSIONS, 32),
     Case("flights.parquet", FLIGHT_DIMENSIONS, 200, ["delay", "distance"]),
+    Case("census.parquet", CENSUS_DIMENSIONS, 100, ["wage_per_hour", "dividends"]),
 ]
 
 

@@ -42,6 +42,7 @@ def cases(flights: Path, folder: Path) -> list[Case]:
         "one dimension": "SELECT origin, count(*) FROM {} GROUP BY origin",
         "dice": "SELECT weekday, count(*), sum(x) FROM {} WHERE origin = 'SFO' AND hour >= 18 GROUP BY 1",
         "`OR`": "SELECT month, count(*) FROM {} WHERE origin = 'SFO' OR hour < 6 GROUP BY month",
+        "`FILTER`": "SELECT month, count(*), count(*) FILTER (WHERE hour > 18) FROM {} GROUP BY month",
         "`CUBE`": "SELECT month, weekday, hour, count(*) FROM {} GROUP BY CUBE (month, weekday, hour)",
         "join": "SELECT part, month, count(*) FROM {} JOIN lookup ON origin = key GROUP BY 1, 2",
     }

@@ -137,7 +137,11 @@ fn assignments_follow_bayes_rule_at_every_width() {
 fn a_measure_that_is_never_negative_stays_so_and_adds_up() {
     // Rare and skewed, and zero for half of one dimension. The model is large enough to be rounded.
     let cost = |row: usize, _, members: &[u32]| {
-        Some(if row % 23 == 0 && members[1] % 2 == 0 { f64::from(members[0] + 1).powi(3) } else { 0.0 })
+        Some(if row.is_multiple_of(23) && members[1].is_multiple_of(2) {
+            f64::from(members[0] + 1).powi(3)
+        } else {
+            0.0
+        })
     };
     let cells = Planted::new(&[60, 50, 40], 8, 6, 30_000, 3).with_measure(cost).rows.merged();
     let model = quick_fit(&cells, 8).model;
