@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::{DataFusionError, Result, exec_err};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -56,8 +56,12 @@ impl Store {
         let (versions, opened) = Default::default();
         let mut store = Self { objects, folder: None, versions, opened, damaged: BTreeMap::new() };
         let files: Vec<ObjectMeta> = store.objects.list(None).try_collect().await?;
-        for (name, path) in files.iter().filter_map(|file| Some((name_of(&file.location)?, &file.location))) {
-            match store.read(&name, path).await {
+        let files = files.into_iter().filter_map(|file| Some((name_of(&file.location)?, file.location)));
+        let read = async |(name, path): (String, Path)| (store.read(&name, &path).await, name, path);
+        let cubes: Vec<_> =
+            stream::iter(files).map(read).buffered(rayon::current_num_threads()).collect().await;
+        for (cube, name, path) in cubes {
+            match cube {
                 Ok(cube) => store.opened.lock().push(CubeTable::new(&name, Arc::new(cube))),
                 // Another process has dropped it since the listing.
                 Err(DataFusionError::ObjectStore(error))

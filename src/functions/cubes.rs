@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use synopsis_numerics::{Criterion, Fitted, Model, Synopsis};
 
@@ -84,12 +85,13 @@ pub(super) fn schema() -> Schema {
 }
 
 pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, caller: &Caller) -> Result<Rows> {
-    let mut rows = vec![];
-    for (name, cube) in cubes {
+    let row = |(name, cube): (Option<String>, Arc<Cube>)| async move {
         let measured = Arc::clone(&cube);
         let bytes = compute(move |_| measured.file_size()).await?;
         let fresh = cube.source.is_fresh(caller.state()).await;
-        rows.push(Row { name, cube, bytes, fresh });
-    }
+        Result::<_>::Ok(Row { name, cube, bytes, fresh })
+    };
+    let threads = caller.state().config().target_partitions();
+    let rows: Vec<Row> = stream::iter(cubes).map(row).buffered(threads).try_collect().await?;
     Ok(one_batch(report().columns(&rows)))
 }

@@ -20,7 +20,7 @@ use crate::engine::Answer;
 use table::Layout;
 use text::Encode;
 
-/// A smaller batch is written sooner than another thread would wake.
+/// A smaller batch is written sooner than another thread would wake. So is the first, which is often the only one.
 const PARALLEL_ROWS: usize = 1000;
 const BATCHES_AHEAD: usize = 64;
 
@@ -131,7 +131,7 @@ impl Output {
         let text = |(index, batch): (usize, Result<RecordBatch, _>)| async move {
             let batch = batch?;
             let (length, work) = (batch.num_rows(), move || encode(&batch, index == 0));
-            let text = if length < PARALLEL_ROWS {
+            let text = if index == 0 || length < PARALLEL_ROWS {
                 work()
             } else {
                 SpawnedTask::spawn(async move { work() }).await?
