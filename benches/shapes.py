@@ -149,6 +149,10 @@ def ms(seconds: float) -> str:
     return f"{seconds * 1e3:.2f}" if seconds < 0.01 else f"{seconds * 1e3:,.0f}"
 
 
+def ratio(times: float) -> str:
+    return f"{times:.2f}x" if times < 0.1 else f"{times:.1f}x"
+
+
 def measure(case: Case, synopsis: Synopsis, library: Path, folder: Path) -> None:
     table, lookup, cube = (folder / name for name in ("t.parquet", "lookup.parquet", "c.cube"))
     dimensions = ", ".join(case.dimensions)
@@ -182,7 +186,7 @@ def measure(case: Case, synopsis: Synopsis, library: Path, folder: Path) -> None
     rows = []
     for index, (name, theirs) in enumerate(zip(case.queries, peers, strict=True)):
         ours = [statistics.median(run[index * REPEATS :][:REPEATS]) for run in runs]
-        rows.append([name, *map(ms, ours), *(f"{ms(peer)} ({peer / ours[0]:.1f}x)" for peer in theirs)])
+        rows.append([name, *map(ms, ours), *(f"{ms(peer)} ({ratio(peer / ours[0])})" for peer in theirs)])
     print_table(["Query, ms", "Library", "CLI", "Flight", "DuckDB", "on its cells", "on a 1% sample"], rows)
     if case.functions:
         rows = [

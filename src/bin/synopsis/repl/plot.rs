@@ -273,10 +273,12 @@ fn draw_search(search: &RecordBatch, area: &Area) -> Result<()> {
         search.column(3).as_boolean().values().set_indices().filter(|&row| drawn().contains(&points[row]));
     chart.draw_series(chosen.map(|row| {
         let name = label(search.column(2).as_string::<i32>().value(row));
-        let (shift, side) = if points[row].0 > middle { (-8, HPos::Right) } else { (8, HPos::Left) };
+        // The line rises to the right, so these corners are clear of it.
+        let (shift, side) =
+            if points[row].0 > middle { ((-8, -14), HPos::Right) } else { ((8, 14), HPos::Left) };
         EmptyElement::at(points[row])
             + Circle::new((0, 0), 5, COLOURS[1].filled())
-            + Text::new(name, (shift, -14), font(FontStyle::Bold, side))
+            + Text::new(name, shift, font(FontStyle::Bold, side))
     }))?;
     Ok(())
 }
