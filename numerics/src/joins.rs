@@ -51,7 +51,8 @@ pub(crate) struct Join {
 impl Synopsis {
     /// The clusters that `cube_fit` stored as the cube's NMF, if it did.
     pub(crate) fn clusters(&self) -> Option<&Clusters> {
-        let nmf = self.fit.model.nmf().filter(|_| self.is_budgeted() && self.shape.len() < Dims::CAPACITY);
+        let nmf =
+            self.fit.model.nmf().filter(|_| self.allowance.is_some() && self.shape.len() < Dims::CAPACITY);
         cached(&self.joins.clusters, || Clusters::of(nmf?, &self.margins, &self.scales)).as_ref()
     }
 

@@ -127,15 +127,6 @@ impl Synopsis {
         score.information(criterion, self.cells(), self.facts)
     }
 
-    fn has_wide_margins(&self) -> bool {
-        self.margins.iter().any(|margin| margin.dimensions.len() > 1)
-    }
-
-    /// Whether `cube_fit` chose the model. Older files of fits to an error have no allowance.
-    pub(crate) fn is_budgeted(&self) -> bool {
-        self.allowance.is_some() || self.has_wide_margins()
-    }
-
     /// Whether joins of the margins answer what none of them covers.
     pub(crate) fn is_joined(&self) -> bool {
         matches!(self.fit.model, Model::Margins) || self.clusters().is_some()
@@ -143,7 +134,7 @@ impl Synopsis {
 
     /// Whether all answers are sums of one table.
     pub(crate) fn adds_up(&self) -> bool {
-        !self.has_wide_margins() && self.clusters().is_none()
+        self.margins.iter().all(|margin| margin.dimensions.len() == 1) && self.clusters().is_none()
     }
 
     /// Asks the model for `request`. `ask` also gets the margins whose zeros the model keeps by itself.

@@ -72,9 +72,11 @@ impl Synopsis {
                 loglinear::update(model, added, max_cells, control)?.map(Model::LogLinear)
             }
             (Model::Nmf(model), _) => {
-                let shrink = |nmf: &Nmf| budget::shrunk(nmf, model, added, self.allowance.as_ref(), control);
-                nmf::update(model, added, max_cells, self.is_budgeted().then_some(shrink), control)?
-                    .map(Model::Nmf)
+                let shrink = self
+                    .allowance
+                    .as_ref()
+                    .map(|allowance| move |nmf: &Nmf| budget::shrunk(nmf, model, added, allowance, control));
+                nmf::update(model, added, max_cells, shrink, control)?.map(Model::Nmf)
             }
         })
     }

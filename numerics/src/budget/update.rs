@@ -114,13 +114,13 @@ pub(crate) fn shrunk(
     updated: &Nmf,
     earlier: &Nmf,
     added: &Cells,
-    allowance: Option<&Allowance>,
+    allowance: &Allowance,
     control: &Control,
 ) -> Result<Nmf> {
     let meter = Meter::new(&added.shape, added.measures.len());
     let members = |nmf: &Nmf| nmf.facts.profiles.iter().map(|profile| profile.nrows()).sum::<usize>();
     let before = meter.with_nmf(earlier)?.bytes();
-    let share = allowance.map_or(usize::MAX, |allowance| allowance.spare - allowance.spare / PAIRS_PART);
+    let share = allowance.spare - allowance.spare / PAIRS_PART;
     // Roundings come in steps, so without a little more each update would end smaller than the last.
     let bytes = ((before + before / 16) * members(updated) / members(earlier)).min(share.max(before));
     // The earlier cells are unknown, so any entry that the earlier model had may be needed.
