@@ -11,7 +11,7 @@ use crate::cells::take;
 use crate::codec::exponent;
 use crate::keys::{Keys, sum_by};
 use crate::margin::holder;
-use crate::nmf::{Effects, Factors, Nmf};
+use crate::nmf::{Effects, Factors, Nmf, ratio};
 use crate::{Axis, Cells, Estimator, Margin, Measure, Request, Result};
 
 /// A dimension of this many members is large: its margins with the others may be out of reach.
@@ -201,8 +201,4 @@ fn rough_shares(members: &Cells) -> Array2<f64> {
         owed[key] = due - rough;
         rough
     })
-}
-
-fn ratio(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
 }

@@ -133,7 +133,7 @@ impl ScalarUDFImpl for Finish {
     }
 }
 
-/// `f64::round` is a call into the C library on the baseline x86-64, and took a tenth of a large answer's time.
+/// `f64::round` is a call into the C library on the baseline x86-64, which is slow over millions of groups.
 fn rounded(count: f64) -> i64 {
     let whole = count as i64;
     whole.saturating_add(i64::from(count - whole as f64 >= HALF_A_FACT))

@@ -24,6 +24,7 @@ pub use model::Nmf;
 pub(crate) use model::{Effects, Factors};
 pub use options::{Components, Options};
 pub(crate) use round::{likeliest, remainder};
+pub(crate) use tally::ratio;
 pub(crate) use update::update;
 
 use crate::{Cells, Control, Error, Fitted, Result};

@@ -39,7 +39,7 @@ pub(super) fn totals(tally: &Tally, members: &Range<usize>) -> Vec<f64> {
 }
 
 /// A part of nothing is 0.
-pub(super) fn ratio(part: f64, whole: f64) -> f64 {
+pub(crate) fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 

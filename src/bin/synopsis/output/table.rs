@@ -40,7 +40,7 @@ pub fn render<'a>(
     let names = schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
     let mut rows: Vec<Vec<String>> = vec![];
     for batch in batches {
-        let options = FormatOptions::default().with_null("NULL").with_display_error(true);
+        let options = FormatOptions::default().with_null("NULL");
         let columns: Vec<_> =
             batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).try_collect()?;
         rows.extend(
