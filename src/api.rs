@@ -8,9 +8,10 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::prelude::SessionContext;
 
-use crate::cube::{self, CellQuery, CubeTable, Destination};
-use crate::fit::{Fit, Method};
-use crate::session::Caller;
+use crate::catalog::Destination;
+use crate::cube::{self, CellQuery, CubeTable, Method};
+use crate::exec::PassContext;
+use crate::fit::Fit;
 
 /// A fitted cube. It never changes, and its clones share it, so any number of contexts can use one.
 #[derive(Debug, Clone)]
@@ -39,7 +40,7 @@ impl Cube {
         let weight = columns.weight.as_ref().map(column).transpose()?;
         let cells = CellQuery::new(table, dimensions, measures, weight)?;
         let fit = Fit { cells, method, table: "a DataFrame".to_string(), call: None };
-        fit.run(&Caller::new(&state, None)?).await.map(Self)
+        fit.run(&PassContext::new(&state, None)?).await.map(Self)
     }
 
     /// The cube that has this name in a context.

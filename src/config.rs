@@ -7,7 +7,7 @@ use std::str::FromStr;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_err};
 
-use crate::suggest::hint;
+use crate::util::suggest::hint;
 
 /// Declares each setting once: its field, default, description and valid values.
 macro_rules! settings {

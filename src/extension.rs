@@ -6,12 +6,12 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
+use crate::catalog::{Host, Store, StoredSchema};
 use crate::config::Settings;
 use crate::cube::CubeFactory;
 use crate::functions::{FindTable, FunctionPlanner};
-use crate::host::{Freshness, Host};
+use crate::lineage::{Freshness, FreshnessHook};
 use crate::rewrite::{AnswerFromCubes, CountErrorOfRows, ErrorOf};
-use crate::store::{Store, StoredSchema};
 
 /// Installs the extension's functions, rule, settings and file format. Calling it again does nothing.
 ///
@@ -79,8 +79,9 @@ impl Extension {
             (Some(store), None) => Some(attach(store, state)?),
             (None, attached) => attached,
         };
-        let host = Host { read_only: self.read_only, freshness: self.freshness, store };
+        let host = Host { read_only: self.read_only, store };
         state.config_mut().set_extension(Arc::new(host));
+        state.config_mut().set_extension(Arc::new(FreshnessHook(self.freshness)));
         if is_installed(state) {
             return Ok(());
         }

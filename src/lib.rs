@@ -22,41 +22,33 @@
 #![warn(missing_docs)]
 
 mod api;
-#[cfg(any(feature = "flight", feature = "cluster"))]
-mod batches;
+mod catalog;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod columns;
 mod config;
 mod cube;
+mod exec;
 mod extension;
 mod fit;
 #[cfg(feature = "flight")]
 pub mod flight;
-mod fold;
 mod functions;
-mod host;
-mod leaf;
-mod members;
-mod numbers;
-mod progress;
+mod lineage;
+mod regression;
 mod rewrite;
-mod safety;
-mod session;
+mod rows;
 mod squash;
-mod store;
-mod suggest;
-mod walk;
+mod util;
 
 pub use api::{Cube, CubeColumns};
+pub use catalog::{Store, check_loses_nothing};
 pub use config::Settings;
+pub use cube::Method;
+pub use exec::{Progress, Stage, estimating_cubes};
 pub use extension::{Extension, register};
-pub use fit::Method;
 pub use functions::{SquashColumns, squash, table_functions};
-pub use host::Freshness;
-pub use leaf::estimating_cubes;
-pub use progress::{Progress, Stage};
-pub use safety::check_loses_nothing;
-pub use store::Store;
+pub use lineage::Freshness;
 
 /// The options of [`Cube::fit`] and [`squash`]. `docs/sql.md` and `docs/squashing.md` say what each does.
 pub mod options {

@@ -67,6 +67,12 @@ impl Cells {
             .chain(self.measures.iter().flat_map(|measure| [&measure.count, &measure.sum]))
     }
 
+    /// The columns of members, and those of [`values`](Self::values).
+    pub fn into_columns(self) -> (Vec<Vec<u32>>, Vec<Vec<f64>>) {
+        let measures = self.measures.into_iter().flat_map(|measure| [measure.count, measure.sum]);
+        (self.codes, [self.facts].into_iter().chain(measures).collect())
+    }
+
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Vec<f64>> {
         let measures = self.measures.iter_mut().flat_map(|measure| [&mut measure.count, &mut measure.sum]);
         [&mut self.facts].into_iter().chain(measures)

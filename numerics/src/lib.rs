@@ -3,6 +3,7 @@
 //! A cube's dimensions are numbered from 0, and so are each dimension's members. [`Cells`] holds
 //! observed or estimated cells, and every model answers a [`Request`] through [`Estimator`].
 
+mod base;
 mod bridges;
 pub mod budget;
 mod calibration;
@@ -10,13 +11,10 @@ mod cells;
 pub mod check;
 mod clusters;
 mod codec;
-mod control;
-mod error;
 mod estimator;
 pub mod glm;
 mod joins;
 mod keys;
-mod lanes;
 pub mod loglinear;
 mod margin;
 pub mod nmf;
@@ -29,10 +27,10 @@ pub mod squash;
 mod synopsis;
 mod update;
 
+pub use base::control::{Control, Held, Memory};
+pub use base::error::{Error, Result};
 pub use calibration::Intervals;
 pub use cells::{Cells, Measure};
-pub use control::{Control, Held, Memory};
-pub use error::{Error, Result};
 pub use estimator::Estimator;
 pub use margin::Margin;
 pub use pieces::{Piece, Pieces};

@@ -10,50 +10,15 @@ use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprD
 use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::fold::{Fold, Function, decode, encode};
-use crate::numbers::Checked;
+use crate::columns::numbers::Checked;
+use crate::exec::portable::{MARK, Portable, read, write};
 use crate::rewrite::ErrorOf;
-use crate::squash::PASSES;
+use crate::{regression, rows, squash};
 
-/// Starts each of the extension's definitions, followed by the version.
-const MARK: &[u8] = b"datafusion-synopsis ";
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// How one kind of [`Fold`] is written and read.
-pub(crate) struct Portable {
-    name: &'static str,
-    write: fn(&AggregateUDF) -> Option<Result<Vec<u8>>>,
-    read: fn(&[u8]) -> Result<AggregateUDF>,
-}
-
-impl Portable {
-    pub const fn of<F: Fold + DeserializeOwned>() -> Self {
-        Self {
-            name: F::NAME,
-            write: |function| Some(write(function.inner().downcast_ref::<Function<F>>()?.fold.as_ref())),
-            read: |bytes| Ok(Function::udaf(read::<F>(bytes)?)),
-        }
-    }
-}
-
-fn write(definition: &impl Serialize) -> Result<Vec<u8>> {
-    Ok([MARK, &encode(&(VERSION, definition))?].concat())
-}
-
-/// `bytes` start with [`MARK`].
-fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let bytes = &bytes[MARK.len()..];
-    // States name no fields, so another version could misread them without noticing.
-    let version: String = decode(bytes)?;
-    if version != VERSION {
-        return exec_err!(
-            "the client runs synopsis {version} and the cluster {VERSION}. Use one version for both"
-        );
-    }
-    Ok(decode::<(String, T)>(bytes)?.1)
+/// Every kind of pass that an executor may be sent.
+fn passes() -> impl Iterator<Item = &'static Portable> {
+    [rows::PASSES, regression::PASSES, squash::PASSES].into_iter().flatten()
 }
 
 #[derive(Debug)]
@@ -84,14 +49,14 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {
-        match PASSES.iter().find_map(|pass| (pass.write)(function)) {
+        match passes().find_map(|pass| (pass.write)(function)) {
             Some(written) => written.map(|written| bytes.extend(written)),
             None => self.host.try_encode_udaf(function, bytes),
         }
     }
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
-        if let Some(pass) = PASSES.iter().find(|pass| pass.name == name && bytes.starts_with(MARK)) {
+        if let Some(pass) = passes().find(|pass| pass.name == name && bytes.starts_with(MARK)) {
             return (pass.read)(bytes).map(Arc::new);
         }
         match ErrorOf::functions().into_iter().find(|function| function.name() == name) {

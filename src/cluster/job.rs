@@ -27,8 +27,8 @@ use object_store::ObjectStoreExt;
 
 use super::codec::Codec;
 use super::{Address, MOST_MESSAGE_BYTES};
-use crate::batches::cast_batch;
-use crate::leaf::LeafExec;
+use crate::exec::SourceExec;
+use crate::util::batches::cast_batch;
 
 /// A client cannot ask how many cores the cluster has, so the partitions follow the size of the files.
 const BYTES_PER_PARTITION: u64 = 256 << 20;
@@ -99,7 +99,7 @@ impl Job {
             let batches = submitted.map_ok(|batches| batches.map_err(failure)).try_flatten_stream();
             batches.map(move |batch| cast_batch(&batch?, &schema)).boxed()
         };
-        Arc::new(LeafExec::new("ClusterJob", schema, describe, start))
+        Arc::new(SourceExec::new("ClusterJob", schema, describe, start))
     }
 
     async fn submit(&self, scheduler: &Address) -> Result<SendableRecordBatchStream> {

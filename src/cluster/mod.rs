@@ -36,8 +36,6 @@ use datafusion::prelude::SessionContext;
 
 pub use address::Address;
 use codec::Codec;
-pub(crate) use codec::Portable;
-pub(crate) use route::Pass;
 use route::Router;
 
 /// The largest gRPC message. A pass's whole state is one value, and a plan lists all its files.
@@ -53,7 +51,7 @@ pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
     if router.is_sole_client() {
         router.scheduler.reach().await?;
     }
-    crate::register(ctx)?;
+    crate::extension::register(ctx)?;
     let state = ctx.state_ref();
     let mut state = state.write();
     let builder =

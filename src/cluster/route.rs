@@ -24,14 +24,11 @@ use datafusion_proto::protobuf::LogicalPlanNode;
 use super::Address;
 use super::job::Job;
 use crate::cube::CubeTable;
+use crate::exec::{RunsPasses, state_of};
 use crate::rewrite::ErrorOf;
-use crate::session::state_of;
-use crate::walk::{has_node, node_has_expr, reads};
+use crate::util::walk::{has_node, node_has_expr, reads};
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
-
-/// Marks the configuration of a session that plans the extension's own passes.
-pub(crate) struct Pass;
 
 #[derive(Debug)]
 pub(super) struct Router {
@@ -104,7 +101,7 @@ impl QueryPlanner for Router {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some(host) = &self.host
-            && session.config().get_extension::<Pass>().is_none()
+            && session.config().get_extension::<RunsPasses>().is_none()
             && !reads(plan, lives_in_client)?
             && !has_expr(plan, is_error_bar)?
         {

@@ -20,10 +20,11 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use synopsis_numerics::Synopsis;
 
-use super::{Columns, Cube, CubeTable, Dimension, Source};
-use crate::members::Encoder;
-use crate::numbers::value_type;
-use crate::session::{compute, from_numerics};
+use super::{Columns, Cube, CubeTable, Dimension};
+use crate::columns::members::Encoder;
+use crate::columns::numbers::value_type;
+use crate::exec::{compute, from_numerics};
+use crate::lineage::Source;
 
 const MAGIC: &[u8; 8] = b"SYNCUBE\n";
 const VERSION: u32 = 1;
@@ -83,7 +84,7 @@ impl Cube {
 }
 
 /// The size of a cube's file, less its model's.
-pub(crate) fn bytes_beside_model(columns: &Columns, source: &Source) -> Result<usize> {
+pub(super) fn bytes_beside_model(columns: &Columns, source: &Source) -> Result<usize> {
     Ok(file_head(columns, source)?.len() + size_of::<u32>())
 }
 

@@ -1,9 +1,8 @@
 //! A cube: a model over member codes, and the columns that give the codes their meaning.
 
-mod catalog;
-mod cells;
 mod file;
-mod source;
+mod method;
+mod read_cells;
 mod table;
 
 use std::sync::{Arc, OnceLock};
@@ -15,11 +14,11 @@ use synopsis_numerics::loglinear::LogLinear;
 use synopsis_numerics::nmf::Nmf;
 use synopsis_numerics::{Cells, Synopsis};
 
-use crate::members::Encoder;
-pub(crate) use catalog::{COMMITS, Destination, all_cubes};
-pub(crate) use cells::CellQuery;
-pub(crate) use file::{CubeFactory, CubeFile, bytes_beside_model};
-pub(crate) use source::{Identity, Source, Stamp, plan_hash};
+use crate::columns::members::Encoder;
+use crate::lineage::Source;
+pub(crate) use file::{CubeFactory, CubeFile};
+pub use method::Method;
+pub(crate) use read_cells::CellQuery;
 pub(crate) use table::CubeTable;
 
 #[derive(Debug)]

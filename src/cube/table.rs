@@ -58,7 +58,7 @@ impl CubeTable {
     }
 
     /// Swaps the cube. If its columns differ, gives the handle that the catalog must hold from now on.
-    pub(super) fn swap(&self, cube: Arc<Cube>) -> Option<Self> {
+    pub fn swap(&self, cube: Arc<Cube>) -> Option<Self> {
         let schema = cube.columns.schema();
         *self.current.write() = cube;
         (schema != self.schema).then(|| Self { schema, ..self.clone() })

@@ -15,7 +15,7 @@ use datafusion::logical_expr::TableType;
 use itertools::Itertools;
 
 use super::wire::{external, plain_schema};
-use crate::host::Host;
+use crate::catalog::Host;
 
 /// Every schema, after its catalog's name and its own.
 pub(super) fn schemas(state: &SessionState) -> Vec<(String, String, Arc<dyn SchemaProvider>)> {

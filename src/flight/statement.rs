@@ -23,8 +23,8 @@ use super::clients::{Clients, Session};
 use super::expiring::Id;
 use super::files::Folders;
 use super::{depth, guard, parameters, wire};
+use crate::catalog::Host;
 use crate::functions::CallTable;
-use crate::host::Host;
 
 const MAX_SQL_BYTES: usize = 4_000_000;
 /// A query over at most this many combinations of rows takes a few milliseconds.
@@ -55,7 +55,7 @@ pub(super) async fn logical_plan(sql: &str, state: &SessionState, folders: &Fold
     guard::check_tables(&state.resolve_table_references(&statement)?, state, folders)?;
     let plan = state.statement_to_plan(statement).await?;
     guard::check_plan(&plan, Host::of(state).read_only, folders)?;
-    crate::check_loses_nothing(&plan, state)?;
+    crate::catalog::check_loses_nothing(&plan, state)?;
     Ok(plan)
 }
 
@@ -109,7 +109,9 @@ impl Planned {
             _ => Work::Query(state.create_physical_plan(&plan).await?),
         };
         let schema = match &work {
-            Work::Query(plan) => wire::result_schema(&plan.schema(), &crate::estimating_cubes(plan.as_ref())),
+            Work::Query(plan) => {
+                wire::result_schema(&plan.schema(), &crate::exec::estimating_cubes(plan.as_ref()))
+            }
             Work::Write(LogicalPlan::Ddl(_)) | Work::Session(_) => Schema::empty(),
             Work::Write(plan) => wire::result_schema(plan.schema().as_arrow(), &[]),
         };

@@ -16,7 +16,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt, future};
 use tonic::{Code, Status};
 
-use crate::batches::cast_batch;
+use crate::util::batches::cast_batch;
 
 /// An error travels in a header, percent-encoded, and gRPC clients drop headers over 8 KiB.
 const MAX_ERROR_BYTES: usize = 2400;

@@ -11,11 +11,11 @@ use itertools::izip;
 use parking_lot::Mutex;
 use synopsis_numerics::Axis;
 
-use super::call::{Rows, result_schema};
-use super::{Arguments, Call, Function};
+use super::framework::call::{Rows, result_schema};
+use super::framework::{Arguments, Call, Function};
+use crate::columns::members::Encoder;
 use crate::cube::{Cube, CubeTable};
-use crate::members::Encoder;
-use crate::session::{Caller, spawn};
+use crate::exec::{PassContext, spawn};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_assign",
@@ -43,7 +43,7 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 }
 
 /// `plan` gives the table's columns, then a column of members for each dimension.
-async fn run((table, plan): (CubeTable, LogicalPlan), caller: Caller) -> Result<Rows> {
+async fn run((table, plan): (CubeTable, LogicalPlan), context: PassContext) -> Result<Rows> {
     let cube = table.cube_with_same_columns()?;
     cube.nmf()?;
     let assigner = Arc::new(Assigner { cube, spare: Mutex::default() });
@@ -52,8 +52,8 @@ async fn run((table, plan): (CubeTable, LogicalPlan), caller: Caller) -> Result<
         spawn(async move { assigner.assign(batch) })
     };
     // Twice as many batches as threads keep the threads busy, and the rows in their order.
-    let at_once = 2 * caller.state().config().target_partitions();
-    Ok(caller.run(&plan).await?.map_ok(assign).try_buffered(at_once).boxed())
+    let at_once = 2 * context.state().config().target_partitions();
+    Ok(context.run(&plan).await?.map_ok(assign).try_buffered(at_once).boxed())
 }
 
 struct Assigner {

@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result;
 use synopsis_numerics::{Cells, Pieces, Request};
 
-use super::call::{Rows, result_schema};
-use super::{Arguments, Call, Function};
+use super::framework::call::{Rows, result_schema};
+use super::framework::{Arguments, Call, Function};
+use crate::columns::members::decode;
+use crate::columns::numbers::scale;
 use crate::cube::CubeTable;
-use crate::members::decode;
-use crate::numbers::scale;
-use crate::session::{Caller, answer_pieces, from_numerics};
+use crate::exec::{PassContext, answer_pieces, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_cells",
@@ -39,16 +39,16 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 
 async fn run(
     (table, dimensions, measures): (CubeTable, Vec<usize>, Vec<usize>),
-    caller: Caller,
+    context: PassContext,
 ) -> Result<Rows> {
     let cube = table.cube_with_same_columns()?;
     let unit = |&m: &usize| 10_f64.powi(scale(cube.columns.measures[m].data_type()));
     let units: Vec<f64> = measures.iter().map(unit).collect();
     let request = Request::margin(cube.synopsis.shape(), &dimensions).with_measures(measures);
 
-    let pieces = Pieces::new(Arc::clone(&cube.synopsis), request, caller.settings().max_cells);
+    let pieces = Pieces::new(Arc::clone(&cube.synopsis), request, context.settings().max_cells);
     // Under a LIMIT, the first cells of any cube can be listed.
-    if caller.limit.is_none() {
+    if context.limit.is_none() {
         pieces.check_size().map_err(from_numerics)?;
     }
     let columns = move |cells: Cells| {
@@ -62,5 +62,5 @@ async fn run(
         }
         Ok(columns)
     };
-    Ok(answer_pieces(pieces, caller.state().config().target_partitions(), columns))
+    Ok(answer_pieces(pieces, context.state().config().target_partitions(), columns))
 }

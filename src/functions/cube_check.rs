@@ -6,11 +6,11 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use synopsis_numerics::check::{Check, compare};
 
-use super::call::{Rows, one_batch};
-use super::report::{Cell, Report};
-use super::{Arguments, Call, Function};
+use super::framework::call::{Rows, one_batch};
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
 use crate::cube::{CellQuery, CubeTable};
-use crate::session::{Caller, from_numerics};
+use crate::exec::{PassContext, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_check",
@@ -64,11 +64,11 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 
 async fn run(
     (table, cells, margins): (CubeTable, CellQuery, Vec<Vec<usize>>),
-    caller: Caller,
+    context: PassContext,
 ) -> Result<Rows> {
     let cube = table.cube_with_same_columns()?;
-    let ((theirs, cells), max_cells) = (cells.read_facts(&caller).await?, caller.settings().max_cells);
-    caller
+    let ((theirs, cells), max_cells) = (cells.read_facts(&context).await?, context.settings().max_cells);
+    context
         .compute_on(cells, move |cells, control| {
             let (columns, cells) = cube.columns.extended(theirs, cells)?;
             let check = |margin: &Vec<usize>| {

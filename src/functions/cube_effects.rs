@@ -9,12 +9,12 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use synopsis_numerics::loglinear::Effect;
 
-use super::call::Rows;
-use super::formula::spelled;
-use super::{Arguments, Call, Function};
+use super::framework::call::Rows;
+use super::framework::{Arguments, Call, Function};
+use crate::columns::formula::spelled;
+use crate::columns::members::as_text;
 use crate::cube::Cube;
-use crate::members::as_text;
-use crate::session::{compute, from_numerics};
+use crate::exec::{compute, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_effects",

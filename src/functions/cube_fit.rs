@@ -6,10 +6,10 @@ use itertools::Itertools;
 use synopsis_numerics::DEFAULT_SEED;
 use synopsis_numerics::budget::{Goal, Options};
 
-use super::fit::FitArguments;
-use super::{Arguments, Call, Function, cubes};
-use crate::cube::CellQuery;
-use crate::fit::Method;
+use super::cubes;
+use super::framework::fit::FitArguments;
+use super::framework::{Arguments, Call, Function};
+use crate::cube::{CellQuery, Method};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_fit",
@@ -30,8 +30,8 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     };
     let exact = exact(arguments, &fit.cells)?;
     let options = Options { goal, exact, seed: arguments.whole("seed")?.unwrap_or(DEFAULT_SEED) };
-    Ok(fit.call(Method::Auto(options), cubes::schema(), |name, cube, caller| {
-        Box::pin(async move { cubes::rows(vec![(name, cube)], &caller).await })
+    Ok(fit.call(Method::Auto(options), cubes::schema(), |name, cube, context| {
+        Box::pin(async move { cubes::rows(vec![(name, cube)], &context).await })
     }))
 }
 

@@ -3,12 +3,12 @@
 use datafusion::common::Result;
 use synopsis_numerics::outliers::{Outlier, find};
 
-use super::call::{Rows, one_batch, result_schema};
-use super::report::{Cell, Report};
-use super::{Arguments, Call, Function};
+use super::framework::call::{Rows, one_batch, result_schema};
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
+use crate::columns::members::decode;
 use crate::cube::{CellQuery, CubeTable};
-use crate::members::decode;
-use crate::session::{Caller, from_numerics};
+use crate::exec::{PassContext, from_numerics};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_outliers",
@@ -38,12 +38,15 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(Call::new(schema, (table, cells, arguments.count("top")?), run))
 }
 
-async fn run((table, cells, top): (CubeTable, CellQuery, Option<usize>), caller: Caller) -> Result<Rows> {
+async fn run(
+    (table, cells, top): (CubeTable, CellQuery, Option<usize>),
+    context: PassContext,
+) -> Result<Rows> {
     let cube = table.cube_with_same_columns()?;
     let top =
-        top.into_iter().chain(caller.limit).min().unwrap_or(DEFAULT_TOP).min(caller.settings().max_cells);
-    let (theirs, cells) = cells.read_facts(&caller).await?;
-    caller
+        top.into_iter().chain(context.limit).min().unwrap_or(DEFAULT_TOP).min(context.settings().max_cells);
+    let (theirs, cells) = cells.read_facts(&context).await?;
+    context
         .compute_on(cells, move |cells, control| {
             let (known, cells) = cube.columns.extended(theirs, cells)?;
             let outliers = find(&cells, cube.synopsis.as_ref(), cube.synopsis.shape(), top, control)

@@ -8,10 +8,10 @@ use datafusion::common::Result;
 use futures::{StreamExt, stream};
 use itertools::{Itertools, iproduct};
 
-use super::call::Rows;
-use super::{Arguments, Call, Function};
+use super::framework::call::Rows;
+use super::framework::{Arguments, Call, Function};
+use crate::columns::members::as_text;
 use crate::cube::Cube;
-use crate::members::as_text;
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_profiles",

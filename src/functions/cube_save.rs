@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
 
-use super::call::{Rows, one_batch};
-use super::report::{Cell, Report};
-use super::{Arguments, Call, Function};
+use super::framework::call::{Rows, one_batch};
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
+use crate::catalog::Host;
 use crate::cube::{Cube, CubeFile, CubeTable};
-use crate::host::Host;
-use crate::session::{Caller, compute};
+use crate::exec::{PassContext, compute};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_save",
@@ -33,10 +33,10 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(Call::new(report().schema(), (table, path, replace), run))
 }
 
-async fn run((table, path, replace): (CubeTable, String, bool), caller: Caller) -> Result<Rows> {
-    Host::of(caller.state()).allow("save a cube")?;
+async fn run((table, path, replace): (CubeTable, String, bool), context: PassContext) -> Result<Rows> {
+    Host::of(context.state()).allow("save a cube")?;
     let cube = table.cube();
-    let file = CubeFile::at(&path, caller.state())?;
+    let file = CubeFile::at(&path, context.state())?;
     let earlier_fit =
         |old: Cube| old.source.sql == cube.source.sql && old.columns.schema() == cube.columns.schema();
     if !replace && file.exists().await? && !file.read().await.is_ok_and(earlier_fit) {

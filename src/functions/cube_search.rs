@@ -3,9 +3,9 @@
 use datafusion::common::Result;
 use synopsis_numerics::{Candidate, Criterion, Synopsis};
 
-use super::call::one_batch;
-use super::report::{Cell, Report};
-use super::{Arguments, Call, Function};
+use super::framework::call::one_batch;
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_search",

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use synopsis_numerics::Cells;
 
-use super::call::Rows;
-use super::{Arguments, Call, Function, cubes};
-use crate::cube::{CellQuery, Columns, Cube, CubeTable, Source};
-use crate::host::Host;
-use crate::session::{Caller, from_numerics};
+use super::cubes;
+use super::framework::call::Rows;
+use super::framework::{Arguments, Call, Function};
+use crate::catalog::Host;
+use crate::cube::{CellQuery, Columns, Cube, CubeTable};
+use crate::exec::{PassContext, from_numerics};
+use crate::lineage::Source;
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_update",
@@ -25,17 +27,17 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(Call::new(cubes::schema(), (table, cells), run))
 }
 
-async fn run((table, cells): (CubeTable, CellQuery), caller: Caller) -> Result<Rows> {
-    Host::of(caller.state()).allow("update a cube")?;
-    let added = cells.read_facts(&caller).await?;
+async fn run((table, cells): (CubeTable, CellQuery), context: PassContext) -> Result<Rows> {
+    Host::of(context.state()).allow("update a cube")?;
+    let added = cells.read_facts(&context).await?;
     loop {
         let old = table.cube_with_same_columns()?;
         // No table holds the cube's rows any more, so it stands for none and cannot be fitted again.
         let source =
             Source { sql: old.source.sql.clone(), weight: old.source.weight.clone(), ..Source::default() };
-        let new = with_cells(Arc::clone(&old), added.clone(), source, &caller).await?;
-        if table.advance(caller.state(), old, Arc::clone(&new)).await? {
-            return cubes::rows(vec![(Some(table.name().to_string()), new)], &caller).await;
+        let new = with_cells(Arc::clone(&old), added.clone(), source, &context).await?;
+        if table.advance(context.state(), old, Arc::clone(&new)).await? {
+            return cubes::rows(vec![(Some(table.name().to_string()), new)], &context).await;
         }
     }
 }
@@ -44,10 +46,10 @@ pub(super) async fn with_cells(
     cube: Arc<Cube>,
     (theirs, cells): (Columns, Cells),
     source: Source,
-    caller: &Caller,
+    context: &PassContext,
 ) -> Result<Arc<Cube>> {
-    let max_cells = caller.settings().max_cells;
-    caller
+    let max_cells = context.settings().max_cells;
+    context
         .compute_on(cells, move |cells, control| {
             let (columns, cells) = cube.columns.extended(theirs, cells)?;
             if cells.is_empty() {

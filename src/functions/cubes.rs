@@ -8,11 +8,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use synopsis_numerics::{Criterion, Fitted, Model, Synopsis};
 
-use super::call::{Rows, one_batch};
-use super::report::{Cell, Report};
-use super::{Arguments, Call, Function};
-use crate::cube::{Cube, all_cubes};
-use crate::session::{Caller, compute};
+use super::framework::call::{Rows, one_batch};
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
+use crate::catalog::all_cubes;
+use crate::cube::Cube;
+use crate::exec::{PassContext, compute};
 
 pub(super) const FUNCTION: Function =
     Function { name: "cubes", example: "cubes()", positional: &[], options: &[], plan };
@@ -73,9 +74,9 @@ fn report() -> Report<Row> {
 }
 
 fn plan(_: &mut Arguments) -> Result<Call> {
-    Ok(Call::new(schema(), (), |(), caller| async move {
-        let tables = all_cubes(caller.state().catalog_list().as_ref());
-        rows(tables.iter().map(|table| (Some(table.name().to_string()), table.cube())).collect(), &caller)
+    Ok(Call::new(schema(), (), |(), context| async move {
+        let tables = all_cubes(context.state().catalog_list().as_ref());
+        rows(tables.iter().map(|table| (Some(table.name().to_string()), table.cube())).collect(), &context)
             .await
     }))
 }
@@ -84,14 +85,14 @@ pub(super) fn schema() -> Schema {
     report().schema()
 }
 
-pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, caller: &Caller) -> Result<Rows> {
+pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, context: &PassContext) -> Result<Rows> {
     let row = |(name, cube): (Option<String>, Arc<Cube>)| async move {
         let measured = Arc::clone(&cube);
         let bytes = compute(move |_| measured.file_size()).await?;
-        let fresh = cube.source.is_fresh(caller.state()).await;
+        let fresh = cube.source.is_fresh(context.state()).await;
         Result::<_>::Ok(Row { name, cube, bytes, fresh })
     };
-    let threads = caller.state().config().target_partitions();
+    let threads = context.state().config().target_partitions();
     let rows: Vec<Row> = stream::iter(cubes).map(row).buffered(threads).try_collect().await?;
     Ok(one_batch(report().columns(&rows)))
 }

@@ -9,13 +9,14 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use synopsis_numerics::glm::{Family, Fit, Flaw, Term};
 
-use super::arguments::string_literal;
-use super::call::{Rows, one_batch};
-use super::report::{Cell, Report};
-use super::{Arguments, Call, Function};
-use crate::numbers::value_type;
-use crate::session::Caller;
-use crate::squash::{Regression, Source};
+use super::framework::arguments::string_literal;
+use super::framework::call::{Rows, one_batch};
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
+use crate::columns::numbers::value_type;
+use crate::exec::PassContext;
+use crate::regression::Regression;
+use crate::rows::Source;
 
 pub(super) const FUNCTION: Function = Function {
     name: "glm_fit",
@@ -59,8 +60,8 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(Call::new(report().schema(), (Source::new(table.plan, weight), regression), run))
 }
 
-async fn run((table, regression): (Source, Regression), caller: Caller) -> Result<Rows> {
-    let found = regression.fit(&caller, &table).await?;
+async fn run((table, regression): (Source, Regression), context: PassContext) -> Result<Rows> {
+    let found = regression.fit(&context, &table).await?;
     let rows = found.names.iter().zip(&found.fit.terms).map(|(name, term)| (name, term, &found.fit));
     Ok(one_batch(report().columns(&rows.collect_vec())))
 }

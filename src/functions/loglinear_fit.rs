@@ -5,9 +5,11 @@ use itertools::Itertools;
 use synopsis_numerics::Criterion;
 use synopsis_numerics::loglinear::{Direction, Options, Rule, Terms};
 
-use super::fit::FitArguments;
-use super::{Arguments, Call, Function, cube_effects, formula};
-use crate::fit::Method;
+use super::cube_effects;
+use super::framework::fit::FitArguments;
+use super::framework::{Arguments, Call, Function};
+use crate::columns::formula;
+use crate::cube::Method;
 
 pub(super) const FUNCTION: Function = Function {
     name: "loglinear_fit",

@@ -1,11 +1,9 @@
 //! The SQL table functions, one to a file.
 //!
 //! They are planned by a [`RelationPlanner`], because a plain table function never sees bare lists,
-//! named options or subqueries. A function reads its [`Arguments`] and returns a [`Call`], which
+//! named options or subqueries. A function reads its [`Arguments`] and returns a [`Call`](framework::Call), which
 //! does the work only when the query executes.
 
-mod arguments;
-mod call;
 mod cube_assign;
 mod cube_cells;
 mod cube_check;
@@ -18,15 +16,12 @@ mod cube_save;
 mod cube_search;
 mod cube_update;
 mod cubes;
-mod fit;
-mod formula;
+mod framework;
 mod glm_fit;
 mod loglinear_fit;
 mod nmf_fit;
-mod report;
 mod squash;
 mod squash_report;
-mod tables;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::{
@@ -34,12 +29,10 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-use arguments::Arguments;
-use call::Call;
-pub(crate) use call::CallTable;
-pub(crate) use formula::spelled;
+pub(crate) use framework::call::CallTable;
+pub(crate) use framework::tables::FindTable;
+use framework::{Arguments, Function};
 pub use squash::{SquashColumns, squash};
-pub(crate) use tables::FindTable;
 
 const FUNCTIONS: &[Function] = &[
     cube_assign::FUNCTION,
@@ -64,17 +57,6 @@ const FUNCTIONS: &[Function] = &[
 /// Each table function's name and its named options, for an editor to complete.
 pub fn table_functions() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
     FUNCTIONS.iter().map(|function| (function.name, function.options))
-}
-
-struct Function {
-    name: &'static str,
-    /// A call that shows the form of the arguments, for error messages.
-    example: &'static str,
-    /// The arguments that can be given by position, in order. They can be named too.
-    positional: &'static [&'static str],
-    /// The arguments that can only be named.
-    options: &'static [&'static str],
-    plan: fn(&mut Arguments) -> Result<Call>,
 }
 
 #[derive(Debug)]

@@ -4,9 +4,10 @@ use datafusion::common::Result;
 use synopsis_numerics::nmf::{Components, Options};
 use synopsis_numerics::{Criterion, DEFAULT_SEED};
 
-use super::fit::{CRITERIA, FitArguments};
-use super::{Arguments, Call, Function, cube_profiles};
-use crate::fit::Method;
+use super::cube_profiles;
+use super::framework::fit::{CRITERIA, FitArguments};
+use super::framework::{Arguments, Call, Function};
+use crate::cube::Method;
 
 pub(super) const FUNCTION: Function = Function {
     name: "nmf_fit",

@@ -5,14 +5,16 @@ use itertools::Itertools;
 use synopsis_numerics::DEFAULT_SEED;
 use synopsis_numerics::squash::Options;
 
-use super::call::{Rows, one_batch};
+use super::framework::call::{Rows, one_batch};
+use super::framework::report::{Cell, Report};
+use super::framework::{Arguments, Call, Function};
 use super::glm_fit::is_number;
-use super::report::{Cell, Report};
 use super::squash::Roles;
-use super::{Arguments, Call, Function};
-use crate::numbers::value_type;
-use crate::session::Caller;
-use crate::squash::{Comparison, Line, Regression, Source, WEIGHT, by_name};
+use crate::columns::numbers::value_type;
+use crate::exec::PassContext;
+use crate::regression::Regression;
+use crate::rows::{Source, WEIGHT, by_name};
+use crate::squash::{Comparison, Line};
 
 pub(super) const FUNCTION: Function = Function {
     name: "squash_report",
@@ -81,16 +83,16 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(Call::new(report().schema(), request, run))
 }
 
-async fn run(request: Request, caller: Caller) -> Result<Rows> {
+async fn run(request: Request, context: PassContext) -> Result<Rows> {
     let Request { table, squashed, roles, order, seed, regression } = request;
-    let table = table.select(&caller, by_name(roles.names())).await?;
-    let squashed = squashed.select(&caller, by_name(roles.names())).await?;
-    let (continuous, strata) = roles.settle(&caller, &table).await?;
-    let highest = Options::new(1).highest_order(continuous.len(), caller.settings().max_moments);
+    let table = table.select(&context, by_name(roles.names())).await?;
+    let squashed = squashed.select(&context, by_name(roles.names())).await?;
+    let (continuous, strata) = roles.settle(&context, &table).await?;
+    let highest = Options::new(1).highest_order(continuous.len(), context.settings().max_moments);
     if order.is_some_and(|order| order > highest) {
         return resources_err!("squash_report: these columns have too many moments. Use order => {highest}");
     }
     let order = order.unwrap_or(DEFAULT_ORDER.min(highest));
     let comparison = Comparison { table, squashed, continuous, strata, order, seed, regression };
-    Ok(one_batch(report().columns(&comparison.lines(&caller).await?)))
+    Ok(one_batch(report().columns(&comparison.lines(&context).await?)))
 }

@@ -24,7 +24,7 @@ use itertools::Itertools;
 
 use super::needs::{Needs, Total};
 use super::refusal::refuse;
-use crate::numbers::{scale, value_type};
+use crate::columns::numbers::{scale, value_type};
 
 /// An argument that is `constant + Σ coefficient · measure` on each fact for which it is not NULL.
 /// Values are `DOUBLE`, in units of the argument's last digit.

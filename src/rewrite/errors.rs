@@ -25,9 +25,9 @@ use super::finish::{HALF_A_FACT, Statistic, totals};
 use super::needs::Needs;
 use super::scan::CubeScan;
 use super::sealed::Sealed;
+use crate::columns::numbers::value_type;
 use crate::functions::CallTable;
-use crate::numbers::value_type;
-use crate::walk::{node_has_expr, reads};
+use crate::util::walk::{node_has_expr, reads};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ErrorOf {

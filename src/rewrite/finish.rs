@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
     Signature, Volatility,
 };
 
-use crate::numbers::{WHOLE_LIMIT, scale};
+use crate::columns::numbers::{WHOLE_LIMIT, scale};
 
 /// Fewer facts than this round to none: the group is left out, and its sums are NULL.
 pub(super) const HALF_A_FACT: f64 = 0.5;

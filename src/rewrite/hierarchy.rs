@@ -21,9 +21,9 @@ use synopsis_numerics::Ranks;
 
 use super::needs::{Needs, Reach, is_bound_later};
 use super::query::{Lookup, Query, Step};
-use crate::members::Encoder;
-use crate::numbers::value_type;
-use crate::walk::{has_node, node_has_expr};
+use crate::columns::members::Encoder;
+use crate::columns::numbers::value_type;
+use crate::util::walk::{has_node, node_has_expr};
 
 /// A join on `key = <an expression over the lookup>`.
 #[derive(Debug, Clone)]

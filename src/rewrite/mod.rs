@@ -45,9 +45,10 @@ use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::AnalyzerRule;
 
+use crate::catalog::all_cubes;
 use crate::config::Settings;
-use crate::cube::{CubeTable, all_cubes};
-use crate::walk::has_node;
+use crate::cube::CubeTable;
+use crate::util::walk::has_node;
 pub(crate) use errors::{CountErrorOfRows, ErrorOf};
 use query::Query;
 pub(crate) use standing::definitions;

@@ -14,7 +14,7 @@ use super::errors::{self, ErrorOf, HalfWidth};
 use super::finish::{Finish, Statistic, too_many_digits};
 use super::needs::{Needs, Total};
 use super::refusal::refuse;
-use crate::numbers::{WHOLE_LIMIT, scale};
+use crate::columns::numbers::{WHOLE_LIMIT, scale};
 
 /// Aggregates that give the same for a value seen once as for one seen many times.
 const BLIND_TO_REPEATS: [&str; 7] =

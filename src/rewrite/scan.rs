@@ -23,11 +23,10 @@ use synopsis_numerics::{Axis, Cells, Estimator, Piece, Pieces, Ranks, Request};
 use super::errors::HalfWidth;
 use super::finish::Finish;
 use super::needs::{Lens, Needs, Total};
+use crate::columns::members::{Encoder, decode};
 use crate::config::Settings;
 use crate::cube::Cube;
-use crate::leaf::LeafExec;
-use crate::members::{Encoder, decode};
-use crate::session::{answer_pieces, from_numerics};
+use crate::exec::{SourceExec, answer_pieces, from_numerics};
 
 /// A marginal this small is computed while planning. Its row count is then exact, which spares the
 /// plan a repartitioning that would take longer than the query.
@@ -221,14 +220,14 @@ impl TableProvider for CubeScan {
         let leaf = if most_rows <= PLANNED_ROWS {
             let batch =
                 |piece: Result<Piece, _>| reader.batch(piece.and_then(Piece::cells).map_err(from_numerics)?);
-            LeafExec::of_batches(Self::NAME, schema, describe, pieces.map(batch).try_collect()?)
+            SourceExec::of_batches(Self::NAME, schema, describe, pieces.map(batch).try_collect()?)
         } else {
             let threads = session.config().target_partitions();
             let start = move || {
                 let reader = Arc::clone(&reader);
                 answer_pieces(pieces.clone(), threads, move |cells| reader.batch(cells))
             };
-            LeafExec::new(Self::NAME, schema, describe, start)
+            SourceExec::new(Self::NAME, schema, describe, start)
                 .with_rows(Precision::Inexact(most_rows as usize))
         };
         Ok(Arc::new(leaf.estimated_by((!self.exact).then(|| self.name.clone()))))
@@ -273,10 +272,9 @@ impl Reader {
             );
         }
         let rows = if self.rows == Rows::Total { 1 } else { cells.len() };
-        let mut totals = vec![cells.facts];
-        totals.extend(cells.measures.into_iter().flat_map(|measure| [measure.count, measure.sum]));
+        let (codes, totals) = cells.into_columns();
 
-        let members = self.members.iter().zip(cells.codes);
+        let members = self.members.iter().zip(codes);
         let mut columns: Vec<ArrayRef> =
             members.filter_map(|(members, codes)| Some(decode(members.as_ref()?, codes))).try_collect()?;
         for mut total in totals {

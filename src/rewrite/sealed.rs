@@ -21,8 +21,8 @@ use datafusion::physical_plan::{ExecutionPlan, collect};
 use super::needs::is_bound_later;
 use super::plan::{number, stand_in};
 use super::scan::{PLANNED_ROWS, needs_simplifying};
-use crate::leaf::LeafExec;
-use crate::walk::{has_node, node_has_expr};
+use crate::exec::SourceExec;
+use crate::util::walk::{has_node, node_has_expr};
 
 /// What replaces a node with `schema`: `outputs`, computed from the `groups` of a cube's marginal.
 pub(super) fn seal(
@@ -97,7 +97,7 @@ impl TableProvider for Sealed {
     }
 }
 
-fn leaf(plan: &dyn ExecutionPlan) -> Option<&LeafExec> {
+fn leaf(plan: &dyn ExecutionPlan) -> Option<&SourceExec> {
     plan.downcast_ref().or_else(|| leaf(plan.children().pop()?.as_ref()))
 }
 

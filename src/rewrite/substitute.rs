@@ -38,11 +38,12 @@ use super::plan::{self, lists_distinct_values, numbered, renamed, stand_in};
 use super::query::{Query, find_scan};
 use super::refusal::refuse;
 use super::scan::CubeScan;
+use crate::catalog::all_cubes;
 use crate::config::Settings;
-use crate::cube::{Cube, CubeTable, Identity, Stamp, all_cubes};
-use crate::leaf::LeafExec;
-use crate::session::exact_state;
-use crate::walk::reads;
+use crate::cube::{Cube, CubeTable};
+use crate::exec::{SourceExec, exact_state};
+use crate::lineage::{Fingerprint, Identity};
+use crate::util::walk::reads;
 
 /// Below this many cells, a cube is quick whatever the size of its table.
 const CHEAP_CELLS: f64 = 65_536.0;
@@ -148,7 +149,7 @@ impl TableProvider for CubeOrTable {
         if let Some(Answer { cube, batch, error }) = best {
             let estimator = (error > 0.0).then(|| cube.clone());
             let describe = move || vec![("cube", cube.clone()), ("error", format!("{error:.3}"))];
-            let leaf = LeafExec::of_batches(CubeScan::NAME, batch.schema(), describe, vec![batch]);
+            let leaf = SourceExec::of_batches(CubeScan::NAME, batch.schema(), describe, vec![batch]);
             return Ok(Arc::new(leaf.estimated_by(estimator)));
         }
         let exact =
@@ -216,7 +217,7 @@ impl CubeOrTable {
 }
 
 /// The scan, under `aggregate`, of the table that the cube stands for.
-fn source_of<'a>(cube: &'a Cube, aggregate: &'a Aggregate) -> Option<(&'a Stamp, &'a TableScan)> {
+fn source_of<'a>(cube: &'a Cube, aggregate: &'a Aggregate) -> Option<(&'a Fingerprint, &'a TableScan)> {
     let stamp = cube.source.stands_for()?;
     Some((stamp, find_scan(&aggregate.input, &|scan| Identity::of_scan(scan) == Some(stamp.identity()))?))
 }

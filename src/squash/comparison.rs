@@ -12,10 +12,11 @@ use itertools::{Itertools, chain, izip};
 use serde::{Deserialize, Serialize};
 use synopsis_numerics::squash::{Batch, Method, Options, Survey, TAILS, Tally, Yardstick};
 
-use super::source::{floats, number};
-use super::{Estimates, Regression, Source, Squash};
-use crate::fold::Fold;
-use crate::session::Caller;
+use super::Squash;
+use crate::exec::PassContext;
+use crate::exec::pass::Pass;
+use crate::regression::{Estimates, Regression};
+use crate::rows::{Source, floats, number};
 
 /// The table's quantiles are found to one part in this many rows.
 const YARDSTICK_ROWS: usize = 1 << 16;
@@ -39,30 +40,31 @@ pub(crate) struct Line {
 }
 
 impl Comparison {
-    pub async fn lines(&self, caller: &Caller) -> Result<Vec<Line>> {
-        let squashed = self.numbers(caller, &self.squashed).await?;
+    pub async fn lines(&self, context: &PassContext) -> Result<Vec<Line>> {
+        let squashed = self.numbers(context, &self.squashed).await?;
         let points = squashed.num_rows();
         if points == 0 {
             return exec_err!("squash_report: the squashed table has no rows of positive weight");
         }
         // The survey for the largest sample serves them all.
-        let Some(survey) = self.squash(Method::Stratified, points.max(YARDSTICK_ROWS)).survey(caller).await?
+        let Some(survey) =
+            self.squash(Method::Stratified, points.max(YARDSTICK_ROWS)).survey(context).await?
         else {
             return resources_err!("squash_report: the table has more strata than synopsis.max_strata");
         };
         let survey = Arc::new(survey);
         let mut small = vec![(self.squashed.clone(), squashed)];
         for method in [Method::Random, Method::Stratified] {
-            small.extend(self.sample(caller, &survey, method, points).await?);
+            small.extend(self.sample(context, &survey, method, points).await?);
         }
-        let sample = self.sample(caller, &survey, Method::Random, YARDSTICK_ROWS).await?;
+        let sample = self.sample(context, &survey, Method::Random, YARDSTICK_ROWS).await?;
         let (_, sample) = sample.expect("a random sample can have any size");
         drop(survey);
 
         let mut yardstick = with_batch(sample.columns(), |sample| Yardstick::new(sample, self.order));
         let inputs = self.inputs(&self.table);
-        yardstick.calibrate(&self.table.fold(caller, inputs.clone(), TallyPass(yardstick.clone())).await?);
-        let tally = self.table.fold(caller, inputs, TallyPass(yardstick.clone())).await?;
+        yardstick.calibrate(&self.table.fold(context, inputs.clone(), TallyPass(yardstick.clone())).await?);
+        let tally = self.table.fold(context, inputs, TallyPass(yardstick.clone())).await?;
 
         let errors_of =
             |numbers: &RecordBatch| with_batch(numbers.columns(), |small| yardstick.errors(&tally, small));
@@ -80,9 +82,9 @@ impl Comparison {
             lines.push(Line { statistic: format!("quantile {share}"), column: Some(name.clone()), values });
         }
         if let Some(regression) = &self.regression {
-            let (exact, mut values) = (regression.fit(caller, &self.table).await?, vec![]);
+            let (exact, mut values) = (regression.fit(context, &self.table).await?, vec![]);
             for (source, _) in &small {
-                values.push(mean_squared_error(&exact, &regression.fit(caller, source).await?));
+                values.push(mean_squared_error(&exact, &regression.fit(context, source).await?));
             }
             lines.push(Line { statistic: "coefficients".into(), column: None, values });
         }
@@ -94,11 +96,11 @@ impl Comparison {
     }
 
     /// A small table's weights and continuous columns.
-    async fn numbers(&self, caller: &Caller, source: &Source) -> Result<RecordBatch> {
-        let most = caller.settings().max_points.max(YARDSTICK_ROWS);
+    async fn numbers(&self, context: &PassContext, source: &Source) -> Result<RecordBatch> {
+        let most = context.settings().max_points.max(YARDSTICK_ROWS);
         let inputs = self.inputs(source).into_iter().enumerate().map(|(i, input)| input.alias(i.to_string()));
         let plan = LogicalPlanBuilder::from(source.plan.clone()).project(inputs)?.limit(0, Some(most + 1))?;
-        let stream = caller.run(&plan.build()?).await?;
+        let stream = context.run(&plan.build()?).await?;
         let numbers = concat_batches(&stream.schema(), &stream.try_collect::<Vec<_>>().await?)?;
         if numbers.num_rows() > most {
             return resources_err!(
@@ -122,15 +124,15 @@ impl Comparison {
     /// A sample and its [`Self::numbers`], or `None` if the strata need more points.
     async fn sample(
         &self,
-        caller: &Caller,
+        context: &PassContext,
         survey: &Arc<Survey>,
         method: Method,
         points: usize,
     ) -> Result<Option<(Source, RecordBatch)>> {
         let squash = self.squash(method, points);
-        let Some(columns) = squash.solve(caller, Arc::clone(survey)).await? else { return Ok(None) };
+        let Some(columns) = squash.solve(context, Arc::clone(survey)).await? else { return Ok(None) };
         let source = Source::of_batch(RecordBatch::try_from_iter(squash.names().zip(columns))?)?;
-        let numbers = self.numbers(caller, &source).await?;
+        let numbers = self.numbers(context, &source).await?;
         Ok(Some((source, numbers)))
     }
 }
@@ -155,7 +157,7 @@ fn with_batch<T>(columns: &[ArrayRef], read: impl FnOnce(&Batch) -> T) -> T {
 #[derive(Serialize, Deserialize)]
 pub(super) struct TallyPass(Yardstick);
 
-impl Fold for TallyPass {
+impl Pass for TallyPass {
     const NAME: &str = "synopsis_tally";
     type State = Tally;
     type Scratch = ();

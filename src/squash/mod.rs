@@ -1,12 +1,9 @@
-//! Squashing and regression as passes over a table. The methods are in `synopsis_numerics`; this module
+//! Squashing as passes over a table. The methods are in `synopsis_numerics`; this module
 //! plans the passes, and turns Arrow into numbers and back.
 
 mod comparison;
-mod keys;
-mod passengers;
 mod passes;
-mod regression;
-mod source;
+mod payload;
 
 use std::sync::Arc;
 
@@ -19,30 +16,19 @@ use itertools::Itertools;
 use synopsis_numerics::Control;
 use synopsis_numerics::squash::{Layout, Next, Options, Reduction, Regions, Response, Rows, Survey, plan};
 
-use crate::members::Encoder;
-use crate::session::{Caller, CancelOnDrop, from_numerics, spawn};
+use crate::columns::members::Encoder;
+#[cfg(feature = "cluster")]
+use crate::exec::portable::Portable;
+use crate::exec::{CancelOnDrop, PassContext, from_numerics, spawn};
+use crate::rows::{Source, by_name, floats, keys, number};
 pub(crate) use comparison::{Comparison, Line};
 use passes::{ReductionPass, Shape, SurveyPass};
-pub(crate) use regression::{Estimates, Regression};
-pub(crate) use source::{Source, by_name};
-use source::{floats, number};
 
-/// Every kind of pass, for a cluster's processes to recognize.
+/// This module's passes, for a cluster's processes to recognize.
 #[cfg(feature = "cluster")]
-pub(crate) const PASSES: &[crate::cluster::Portable] = {
-    use crate::cluster::Portable;
-    &[
-        Portable::of::<keys::Distinct>(),
-        Portable::of::<SurveyPass>(),
-        Portable::of::<ReductionPass>(),
-        Portable::of::<comparison::TallyPass>(),
-        Portable::of::<regression::SummaryPass>(),
-        Portable::of::<regression::SumsPass>(),
-    ]
-};
+pub(crate) const PASSES: &[Portable] =
+    &[Portable::of::<SurveyPass>(), Portable::of::<ReductionPass>(), Portable::of::<comparison::TallyPass>()];
 
-/// The name of the result's last column.
-pub(crate) const WEIGHT: &str = "weight";
 /// Beyond this, products of values or of weights overflow.
 const LARGEST: f64 = 1e100;
 
@@ -86,11 +72,11 @@ impl Squash {
     }
 
     /// The first pass. It gives `None` if there are more strata than the settings allow.
-    pub async fn survey(&self, caller: &Caller) -> Result<Option<Survey>> {
-        let passengers = self.types(self.originals())?.iter().map(passengers::words).sum();
+    pub async fn survey(&self, context: &PassContext) -> Result<Option<Survey>> {
+        let passengers = self.types(self.originals())?.iter().map(payload::words).sum();
         let empty = Survey::new(&self.options, self.continuous.len(), passengers);
-        let pass = SurveyPass { shape: self.shape(), empty, max_strata: caller.settings().max_strata };
-        let Some(survey) = self.source.fold(caller, self.inputs(), pass).await? else { return Ok(None) };
+        let pass = SurveyPass { shape: self.shape(), empty, max_strata: context.settings().max_strata };
+        let Some(survey) = self.source.fold(context, self.inputs(), pass).await? else { return Ok(None) };
         if survey.rows() == 0 {
             return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
         }
@@ -107,18 +93,18 @@ impl Squash {
 
     /// The rest of the work. Returns the strata, the continuous columns and the weights, or `None` if the
     /// points asked for are too few.
-    pub async fn solve(&self, caller: &Caller, survey: Arc<Survey>) -> Result<Option<Vec<ArrayRef>>> {
+    pub async fn solve(&self, context: &PassContext, survey: Arc<Survey>) -> Result<Option<Vec<ArrayRef>>> {
         let (options, responses) = (self.options.clone(), self.responses(&survey)?);
         let surveyed = Arc::clone(&survey);
-        let next = caller
+        let next = context
             .compute(move |control| plan(&surveyed, &options, responses, control).map_err(from_numerics));
         let by_stratum = match next.await? {
             Next::Done(rows) => Some(rows),
             Next::TooFewPoints => None,
             Next::Reduce(plan) => {
-                let reduction = self.reduce(caller, plan.layout.clone()).await?;
+                let reduction = self.reduce(context, plan.layout.clone()).await?;
                 let survey = Arc::clone(&survey);
-                caller
+                context
                     .compute(move |control| plan.solve(&survey, reduction, control).map_err(from_numerics))
                     .await?
             }
@@ -127,11 +113,11 @@ impl Squash {
     }
 
     /// The second pass. It is a task of its own, so that this future can be dropped while it is busy.
-    async fn reduce(&self, caller: &Caller, layout: Layout) -> Result<Reduction> {
+    async fn reduce(&self, context: &PassContext, layout: Layout) -> Result<Reduction> {
         let guard = CancelOnDrop(Control::default());
         let pass = ReductionPass { shape: self.shape(), layout, control: guard.0.clone() };
-        let (source, caller, inputs) = (self.source.clone(), caller.clone(), self.inputs());
-        spawn(async move { source.fold(&caller, inputs, pass).await }).await
+        let (source, context, inputs) = (self.source.clone(), context.clone(), self.inputs());
+        spawn(async move { source.fold(&context, inputs, pass).await }).await
     }
 
     /// See [`plan`].
@@ -173,10 +159,10 @@ impl Squash {
             let values: Float64Array =
                 rows.iter().map(|row| Some(row[column]).filter(|v| !v.is_nan())).collect();
             let data_type = types.get(column).unwrap_or(&DataType::Float64);
-            let words = word..word + passengers::words(data_type);
+            let words = word..word + payload::words(data_type);
             word = words.end;
             let words = rows.iter().flat_map(|row| &row[words.clone()]).copied().collect();
-            columns.push(passengers::unpack(data_type, values, words)?);
+            columns.push(payload::unpack(data_type, values, words)?);
         }
         let weights = by_stratum.iter().flat_map(|rows| &rows.weights).copied();
         columns.push(Arc::new(Float64Array::from_iter_values(weights)));

@@ -12,11 +12,11 @@ use synopsis_numerics::Control;
 use synopsis_numerics::squash::{Batch, Key, Layout, Reduction, Survey};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::keys::Groups;
-use super::passengers;
-use super::source::floats;
-use crate::fold::Fold;
-use crate::session::from_numerics;
+use super::payload;
+use crate::exec::from_numerics;
+use crate::exec::pass::Pass;
+use crate::rows::floats;
+use crate::rows::keys::Groups;
 
 /// With at most this many functions, the rows between two of DataFusion's yields take about a tenth of a second.
 const QUICK_FUNCTIONS: usize = 32;
@@ -40,7 +40,7 @@ impl Shape {
         let (originals, categorical) = rest.split_at(if self.real_rows { self.continuous } else { 0 });
         let mut values = continuous.iter().map(floats).collect_vec();
         for original in originals {
-            values.extend(passengers::pack(original)?.into_iter().map(Cow::Owned));
+            values.extend(payload::pack(original)?.into_iter().map(Cow::Owned));
         }
         let batch = Batch { columns: values.iter().map(AsRef::as_ref).collect(), weights: &weights };
         let numbers = strata.number(categorical, continuous, weights.len())?;
@@ -113,7 +113,7 @@ impl SurveyPass {
     }
 }
 
-impl Fold for SurveyPass {
+impl Pass for SurveyPass {
     const NAME: &str = "synopsis_survey";
     type State = Option<Survey>;
     type Scratch = Strata;
@@ -153,7 +153,7 @@ pub(super) struct ReductionPass {
     pub control: Control,
 }
 
-impl Fold for ReductionPass {
+impl Pass for ReductionPass {
     const NAME: &str = "synopsis_reduction";
     type State = Reduction;
     type Scratch = Strata;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Family, Observations};
 use crate::Result;
-use crate::lanes::{add_scaled, dot};
+use crate::base::simd::{add_scaled, dot};
 
 /// A predictor is collinear when the earlier ones explain all but this share of its length.
 const COLLINEAR: f64 = 1e-11;

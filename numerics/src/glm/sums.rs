@@ -5,7 +5,7 @@ use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Observations};
-use crate::lanes::{add_all, add_scaled, dot};
+use crate::base::simd::{add_all, add_scaled, dot};
 
 /// Rows taken at a time, so that their columns stay in the cache.
 const CHUNK: usize = 512;

@@ -6,7 +6,7 @@ use pulp::{Arch, Simd, WithSimd};
 use super::Nmf;
 use super::tally::row;
 use crate::Axis;
-use crate::lanes::LANES;
+use crate::base::simd::LANES;
 
 /// What a zero is taken for, so that the components with the fewest zeros share a row.
 const UNLIKELY: f64 = 1e-30;

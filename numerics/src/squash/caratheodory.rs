@@ -8,7 +8,7 @@
 
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::lanes::{LANES, add_scaled, extremes};
+use crate::base::simd::{LANES, add_scaled, extremes};
 
 /// Entries start at most 1 in size, so anything below this is left over from rounding.
 const ROUNDING: f64 = 1e-13;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::basis::{Basis, Functions};
 use super::rows::{Range, Rows};
 use super::transform::Map;
-use crate::lanes::{LANES, dot, extremes};
+use crate::base::simd::{LANES, dot, extremes};
 
 /// What is to be matched: a basis, up to an order, of the transformed columns.
 #[derive(Debug, Clone, Serialize, Deserialize)]

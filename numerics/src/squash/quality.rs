@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::basis::{Basis, Functions};
 use super::rows::{Batch, Standard, standard};
-use crate::lanes::add_all;
+use crate::base::simd::add_all;
 
 /// The quantiles that are compared.
 pub const TAILS: [f64; 4] = [0.001, 0.01, 0.99, 0.999];

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::caratheodory::sparse_factors;
 use super::chart::{Chart, Space};
 use super::rows::{Range, Rows};
-use crate::lanes::LANES;
+use crate::base::simd::LANES;
 use crate::{Control, Result};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

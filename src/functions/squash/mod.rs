@@ -16,11 +16,12 @@ use synopsis_numerics::DEFAULT_SEED;
 use synopsis_numerics::glm::Family;
 use synopsis_numerics::squash::{Basis, Method, Need, Options, Regions, Transform};
 
-use super::call::{Rows, one_batch};
-use super::tables::Table;
-use super::{Arguments, Call, Function};
-use crate::session::Caller;
-use crate::squash::{Source, Squash, by_name};
+use super::framework::call::{Rows, one_batch};
+use super::framework::tables::Table;
+use super::framework::{Arguments, Call, Function};
+use crate::exec::PassContext;
+use crate::rows::{Source, by_name};
+use crate::squash::Squash;
 pub(super) use roles::Roles;
 use written::{Written, list};
 
@@ -161,9 +162,9 @@ fn options(arguments: &mut Arguments) -> Result<Options> {
     Ok(options)
 }
 
-async fn run(request: Request, caller: Caller) -> Result<Rows> {
+async fn run(request: Request, context: PassContext) -> Result<Rows> {
     let Request { source, roles, response, options, written } = request;
-    let settings = caller.settings();
+    let settings = context.settings();
     if options.points.is_some_and(|points| points > settings.max_points) {
         return resources_err!(
             "squash: points cannot be more than {}, or raise synopsis.max_points",
@@ -171,15 +172,15 @@ async fn run(request: Request, caller: Caller) -> Result<Rows> {
         );
     }
     let schema = roles.schema(options.method.returns_real_rows());
-    let source = source.select(&caller, by_name(roles.names())).await?;
-    let (continuous, strata) = roles.settle(&caller, &source).await?;
+    let source = source.select(&context, by_name(roles.names())).await?;
+    let (continuous, strata) = roles.settle(&context, &source).await?;
     let squash = Squash { source, continuous, strata, response, options };
-    refusals::check_text_strata(&written, &caller, &squash).await?;
+    refusals::check_text_strata(&written, &context, &squash).await?;
     refusals::check_order(&written, &squash, settings.max_moments)?;
-    let survey = refusals::check_strata(&written, &caller, &squash, squash.survey(&caller).await?).await?;
+    let survey = refusals::check_strata(&written, &context, &squash, squash.survey(&context).await?).await?;
 
     let (strata, sure) = (survey.keys().len(), Need::of(&survey, &squash.options).sure);
-    let Some(columns) = squash.solve(&caller, survey.into()).await? else {
+    let Some(columns) = squash.solve(&context, survey.into()).await? else {
         return Err(refusals::too_few_points(&written, &squash.options, strata, sure));
     };
 

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use synopsis_numerics::squash::{Basis, Method, Need, Options, Survey};
 
 use super::written::{Written, list};
-use crate::session::Caller;
+use crate::exec::PassContext;
 use crate::squash::Squash;
 
 /// Below this many rows or strata, a table that hardly shrinks is no sign of a mistake.
@@ -46,14 +46,18 @@ pub(super) fn check_order(written: &Written, squash: &Squash, max_moments: usize
 }
 
 /// A CSV column with decimal commas or an `NA` is read as text, and would be a stratum by default.
-pub(super) async fn check_text_strata(written: &Written, caller: &Caller, squash: &Squash) -> Result<()> {
+pub(super) async fn check_text_strata(
+    written: &Written,
+    context: &PassContext,
+    squash: &Squash,
+) -> Result<()> {
     let texts = squash.strata.iter().filter(|name| squash.source.is_text(name)).collect_vec();
     if texts.is_empty() || !written.has_default_strata() {
         return Ok(());
     }
     let columns = texts.iter().map(|&name| cast(ident(name), DataType::Utf8).alias(name));
     let first_rows = LogicalPlanBuilder::from(squash.source.plan.clone()).limit(0, Some(LARGE_TABLE))?;
-    let batches: Vec<_> = caller.run(&first_rows.project(columns)?.build()?).await?.try_collect().await?;
+    let batches: Vec<_> = context.run(&first_rows.project(columns)?.build()?).await?.try_collect().await?;
     for (column, name) in texts.iter().enumerate() {
         let values = batches.iter().flat_map(|batch| batch.column(column).as_string::<i32>()).flatten();
         if let Some(odd) = misread_numbers(&values.unique().collect_vec()) {
@@ -72,11 +76,11 @@ pub(super) async fn check_text_strata(written: &Written, caller: &Caller, squash
 /// Passes on a `survey` that is worth solving.
 pub(super) async fn check_strata(
     written: &Written,
-    caller: &Caller,
+    context: &PassContext,
     squash: &Squash,
     survey: Option<Survey>,
 ) -> Result<Survey> {
-    let (settings, options) = (caller.settings(), &squash.options);
+    let (settings, options) = (context.settings(), &squash.options);
     let (mut room, problem) = match survey {
         None => (
             settings.max_points,
@@ -100,7 +104,7 @@ pub(super) async fn check_strata(
     // The product of the columns' numbers of values, NULL included, bounds the strata whatever the data.
     room /= Need::of_region(options, usize::MAX, squash.continuous.len()).sure.max(1);
     room = room.min(SUGGESTED_STRATA).min(settings.max_strata);
-    let counts = squash.source.variety(caller, &squash.strata, room).await?;
+    let counts = squash.source.variety(context, &squash.strata, room).await?;
     let (mut kept, mut dropped) = (vec![], vec![]);
     for (count, name) in counts.into_iter().zip(&squash.strata).sorted() {
         if count < room || Some(name) == squash.response.as_ref() {

@@ -12,12 +12,12 @@ use synopsis_numerics::squash::{Method, Options};
 
 use super::SquashColumns;
 use super::written::Written;
-use crate::functions::Arguments;
+use crate::columns::numbers::{expect_numeric, value_type};
+use crate::exec::PassContext;
+use crate::functions::framework::Arguments;
+use crate::functions::framework::tables::Table;
 use crate::functions::glm_fit::is_number;
-use crate::functions::tables::Table;
-use crate::numbers::{expect_numeric, value_type};
-use crate::session::Caller;
-use crate::squash::{Source, WEIGHT};
+use crate::rows::{Source, WEIGHT};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -122,11 +122,11 @@ impl Roles {
     }
 
     /// The continuous columns and the strata.
-    pub async fn settle(&self, caller: &Caller, source: &Source) -> Result<(Vec<String>, Vec<String>)> {
+    pub async fn settle(&self, context: &PassContext, source: &Source) -> Result<(Vec<String>, Vec<String>)> {
         let having =
             |wanted| self.0.iter().filter(move |(_, role)| *role == wanted).map(|(f, _)| f.name().clone());
         let open = having(Role::Either).collect_vec();
-        let counts = source.variety(caller, &open, 2).await?;
+        let counts = source.variety(context, &open, 2).await?;
         let varied = open.into_iter().zip(counts).filter(|&(_, count)| count > 2).map(|(name, _)| name);
         let continuous = having(Role::Continuous).chain(varied).collect_vec();
         let strata = self.names().filter(|name| !continuous.contains(name)).cloned().collect();

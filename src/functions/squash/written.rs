@@ -3,7 +3,7 @@
 use datafusion::common::utils::quote_identifier;
 use itertools::Itertools;
 
-use crate::squash::WEIGHT;
+use crate::rows::WEIGHT;
 
 /// A call's arguments by name, as SQL.
 #[derive(Debug, Clone)]

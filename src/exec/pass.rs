@@ -18,13 +18,13 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::session::Caller;
+use super::pass_context::PassContext;
 
 /// The most states that wait to be merged.
 const MOST_PENDING: usize = 64;
 
-/// What a pass computes. It serializes, so that a cluster can run it once it is in `squash::PASSES`.
-pub(crate) trait Fold: Serialize + Send + Sync + 'static {
+/// What a pass computes. It serializes, so that a cluster can run it once it is in its module's `PASSES`.
+pub(crate) trait Pass: Serialize + Send + Sync + 'static {
     const NAME: &str;
     type State: Serialize + DeserializeOwned + Send + Sync;
     /// What a partition remembers between batches, and does not hand on.
@@ -49,15 +49,15 @@ pub(crate) trait Fold: Serialize + Send + Sync + 'static {
 }
 
 /// Folds `columns` of all rows of `table`.
-pub(crate) async fn fold<F: Fold>(
-    caller: &Caller,
+pub(crate) async fn fold<F: Pass>(
+    context: &PassContext,
     table: &LogicalPlan,
     columns: Vec<Expr>,
     fold: F,
 ) -> Result<F::State> {
     let call = Function::udaf(fold).call(columns).alias("state");
     let plan = LogicalPlanBuilder::from(table.clone()).aggregate(Vec::<Expr>::new(), [call])?.build()?;
-    let batches: Vec<_> = caller.run(&plan).await?.try_collect().await?;
+    let batches: Vec<_> = context.run(&plan).await?.try_collect().await?;
     let state = batches.iter().flat_map(|batch| batch.column(0).as_binary::<i64>()).flatten().next();
     decode(state.unwrap_or_default())
 }
@@ -75,7 +75,7 @@ pub(crate) struct Function<F> {
     signature: Signature,
 }
 
-impl<F: Fold> Function<F> {
+impl<F: Pass> Function<F> {
     pub fn udaf(fold: F) -> AggregateUDF {
         Self { fold: Arc::new(fold), signature: Signature::variadic_any(Volatility::Immutable) }.into()
     }
@@ -95,13 +95,13 @@ impl<F> Hash for Function<F> {
     }
 }
 
-impl<F: Fold> fmt::Debug for Function<F> {
+impl<F: Pass> fmt::Debug for Function<F> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(F::NAME)
     }
 }
 
-impl<F: Fold> AggregateUDFImpl for Function<F> {
+impl<F: Pass> AggregateUDFImpl for Function<F> {
     fn name(&self) -> &str {
         F::NAME
     }
@@ -123,20 +123,20 @@ impl<F: Fold> AggregateUDFImpl for Function<F> {
     }
 }
 
-struct Folder<F: Fold> {
+struct Folder<F: Pass> {
     fold: Arc<F>,
     /// The rows given to this accumulator itself.
     own: Option<(F::State, F::Scratch)>,
     pending: Vec<Vec<u8>>,
 }
 
-impl<F: Fold> fmt::Debug for Folder<F> {
+impl<F: Pass> fmt::Debug for Folder<F> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(F::NAME)
     }
 }
 
-impl<F: Fold> Folder<F> {
+impl<F: Pass> Folder<F> {
     /// Takes out all that this accumulator holds, as one state.
     fn drain(&mut self) -> Result<Vec<u8>> {
         let mut merged = self.fold.start();
@@ -152,7 +152,7 @@ impl<F: Fold> Folder<F> {
     }
 }
 
-impl<F: Fold> Accumulator for Folder<F> {
+impl<F: Pass> Accumulator for Folder<F> {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         if columns[0].is_empty() {
             return Ok(());

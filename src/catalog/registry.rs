@@ -8,16 +8,11 @@ use datafusion::common::{Result, TableReference, exec_err};
 use datafusion::execution::SessionState;
 use futures::FutureExt;
 use itertools::Itertools;
-use parking_lot::Mutex;
 
-use super::{Cube, CubeTable};
-use crate::host::Host;
-use crate::session::{block_on, compute, from_numerics};
-use crate::store::{Over, StoredSchema, path_of};
-
-/// Held while a cube's file and its catalog entry change, so that the two always agree. One lock
-/// serves the process, because sessions share catalogs in ways that it cannot see.
-pub(crate) static COMMITS: Mutex<()> = Mutex::new(());
+use super::host::Host;
+use super::store::{COMMITS, Over, StoredSchema, path_of};
+use crate::cube::{Cube, CubeTable};
+use crate::exec::{block_on, compute, from_numerics};
 
 /// The name under which a cube is to be stored, in the current schema.
 #[derive(Debug, Clone)]

@@ -15,9 +15,9 @@ use rayon::prelude::*;
 use synopsis_numerics::{Cells, Control, Measure};
 
 use super::{Columns, Dimension};
-use crate::members::{Encoder, sort_members};
-use crate::numbers::{checked_number, checked_weight, expect_numeric, scale, value_type};
-use crate::session::{Caller, compute, from_numerics};
+use crate::columns::members::{Encoder, sort_members};
+use crate::columns::numbers::{checked_number, checked_weight, expect_numeric, scale, value_type};
+use crate::exec::{PassContext, compute, from_numerics};
 
 /// Which cells to read.
 #[derive(Debug, Clone)]
@@ -50,8 +50,8 @@ impl CellQuery {
     }
 
     /// As [`Self::read`], but a table of no facts is an error.
-    pub async fn read_facts(&self, caller: &Caller) -> Result<(Columns, Cells)> {
-        let (columns, cells) = self.read(caller).await?;
+    pub async fn read_facts(&self, context: &PassContext) -> Result<(Columns, Cells)> {
+        let (columns, cells) = self.read(context).await?;
         if cells.is_empty() {
             return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
         }
@@ -59,11 +59,11 @@ impl CellQuery {
     }
 
     /// The table's non-empty cells. Each dimension's members are in sort order.
-    pub async fn read(&self, caller: &Caller) -> Result<(Columns, Cells)> {
-        let max_cells = caller.settings().max_cells;
-        let mut stream = caller.run(&self.plan()?).await?;
+    pub async fn read(&self, context: &PassContext) -> Result<(Columns, Cells)> {
+        let max_cells = context.settings().max_cells;
+        let mut stream = context.run(&self.plan()?).await?;
         let (mut batches, mut rows) = (vec![], 0);
-        let mut memory = caller.control().hold(0).map_err(from_numerics)?;
+        let mut memory = context.control().hold(0).map_err(from_numerics)?;
         while let Some(batch) = stream.try_next().await? {
             // The batches are slices of larger arrays. Their codes and the sorted copy are no larger again.
             let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());

@@ -15,20 +15,19 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
+use crate::exec::{Batches, PassContext, SourceExec};
 use crate::fit::Fit;
-use crate::leaf::{Batches, LeafExec};
-use crate::session::Caller;
 
 /// The columns of each batch of a result. They take their names from the call's schema.
-pub(super) type Rows = stream::BoxStream<'static, Result<Vec<ArrayRef>>>;
+pub(crate) type Rows = stream::BoxStream<'static, Result<Vec<ArrayRef>>>;
 
 /// A result of one batch.
-pub(super) fn one_batch(columns: Vec<ArrayRef>) -> Rows {
+pub(crate) fn one_batch(columns: Vec<ArrayRef>) -> Rows {
     stream::iter([Ok(columns)]).boxed()
 }
 
 /// A user's columns, then a function's own. A name that is taken gets an underscore appended.
-pub(super) fn result_schema(users: &[FieldRef], added: impl IntoIterator<Item = Field>) -> Schema {
+pub(crate) fn result_schema(users: &[FieldRef], added: impl IntoIterator<Item = Field>) -> Schema {
     let mut taken = HashSet::new();
     let unique = |field: Field| {
         let mut name = field.name().clone();
@@ -41,16 +40,16 @@ pub(super) fn result_schema(users: &[FieldRef], added: impl IntoIterator<Item = 
 }
 
 #[derive(Clone)]
-pub(super) struct Call {
+pub(crate) struct Call {
     schema: SchemaRef,
     /// The fit, if that is what the call does.
     pub fit: Option<Fit>,
-    run: Arc<dyn Fn(Caller) -> BoxFuture<'static, Result<Rows>> + Send + Sync>,
+    run: Arc<dyn Fn(PassContext) -> BoxFuture<'static, Result<Rows>> + Send + Sync>,
 }
 
 impl Call {
     /// `run` gets its own clone of `input` each time: views and prepared statements execute repeatedly.
-    pub fn new<I, F>(schema: impl Into<SchemaRef>, input: I, run: fn(I, Caller) -> F) -> Self
+    pub fn new<I, F>(schema: impl Into<SchemaRef>, input: I, run: fn(I, PassContext) -> F) -> Self
     where
         I: Clone + Send + Sync + 'static,
         F: Future<Output = Result<Rows>> + Send + 'static,
@@ -58,7 +57,7 @@ impl Call {
         Self {
             schema: schema.into(),
             fit: None,
-            run: Arc::new(move |caller| run(input.clone(), caller).boxed()),
+            run: Arc::new(move |context| run(input.clone(), context).boxed()),
         }
     }
 
@@ -71,7 +70,7 @@ impl Call {
         LogicalPlanBuilder::scan(TableReference::bare(function), table, None)?.build()
     }
 
-    fn start(&self, caller: Caller, projection: Option<Vec<usize>>) -> Batches {
+    fn start(&self, context: PassContext, projection: Option<Vec<usize>>) -> Batches {
         let schema = Arc::clone(&self.schema);
         let batch = move |columns: Result<Vec<ArrayRef>>| {
             let batch = RecordBatch::try_new(Arc::clone(&schema), columns?)?;
@@ -80,13 +79,13 @@ impl Call {
                 None => batch,
             })
         };
-        (self.run)(caller).try_flatten_stream().map(batch).boxed()
+        (self.run)(context).try_flatten_stream().map(batch).boxed()
     }
 }
 
 pub(crate) struct CallTable {
     function: &'static str,
-    pub(super) call: Call,
+    pub(crate) call: Call,
 }
 
 impl CallTable {
@@ -119,12 +118,12 @@ impl TableProvider for CallTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = project_schema(&self.call.schema, projection)?;
         let (function, call) = (self.function, self.call.clone());
-        let (caller, projection) = (Caller::new(session, limit)?, projection.cloned());
-        Ok(Arc::new(LeafExec::new(
+        let (context, projection) = (PassContext::new(session, limit)?, projection.cloned());
+        Ok(Arc::new(SourceExec::new(
             Self::OPERATOR,
             schema,
             move || vec![("name", function.to_string())],
-            move || call.start(caller.clone(), projection.clone()),
+            move || call.start(context.clone(), projection.clone()),
         )))
     }
 }

@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use crate::suggest::hint;
+use crate::util::suggest::hint;
 
 const SIGNS: [char; 7] = [',', '+', '*', ':', '"', '{', '}'];
 
@@ -16,7 +16,7 @@ pub(crate) fn spelled(name: &str) -> String {
 }
 
 /// Each term's dimensions, as positions in `names`.
-pub(super) fn parse(formula: &str, names: &[&str]) -> Result<Vec<Vec<usize>>, String> {
+pub(crate) fn parse(formula: &str, names: &[&str]) -> Result<Vec<Vec<usize>>, String> {
     let formula = formula.trim();
     let formula = formula.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(formula);
     if formula.matches('"').count() % 2 == 1 {

@@ -25,7 +25,7 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// Properties for `EXPLAIN`, worked out only if it asks.
 type Describe = Arc<dyn Fn() -> Vec<(&'static str, String)> + Send + Sync>;
 
-pub(crate) struct LeafExec {
+pub(crate) struct SourceExec {
     name: &'static str,
     describe: Describe,
     start: Box<dyn Fn() -> Batches + Send + Sync>,
@@ -35,7 +35,7 @@ pub(crate) struct LeafExec {
     properties: Arc<PlanProperties>,
 }
 
-impl LeafExec {
+impl SourceExec {
     pub fn new(
         name: &'static str,
         schema: SchemaRef,
@@ -91,18 +91,18 @@ impl LeafExec {
 
 /// The names of the cubes whose estimates a plan uses. It is empty if the plan's result is exact.
 pub fn estimating_cubes(plan: &dyn ExecutionPlan) -> Vec<String> {
-    let own = plan.downcast_ref::<LeafExec>().and_then(|leaf| leaf.estimator.clone());
+    let own = plan.downcast_ref::<SourceExec>().and_then(|leaf| leaf.estimator.clone());
     let below = plan.children().into_iter().flat_map(|child| estimating_cubes(child.as_ref()));
     own.into_iter().chain(below).unique().collect()
 }
 
-impl fmt::Debug for LeafExec {
+impl fmt::Debug for SourceExec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.fmt_as(DisplayFormatType::Default, f)
     }
 }
 
-impl DisplayAs for LeafExec {
+impl DisplayAs for SourceExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let pairs: Vec<_> = (self.describe)().iter().map(|(key, value)| format!("{key}={value}")).collect();
         match format {
@@ -112,7 +112,7 @@ impl DisplayAs for LeafExec {
     }
 }
 
-impl ExecutionPlan for LeafExec {
+impl ExecutionPlan for SourceExec {
     fn name(&self) -> &str {
         self.name
     }

@@ -14,10 +14,16 @@ use synopsis_numerics::Error;
 use synopsis_numerics::glm::{Family, Fit, Newton, Observations, Predictor, Summary, Sums, Trial};
 use synopsis_numerics::squash::Key;
 
-use super::keys::{self, Distinct, Groups};
-use super::source::{Source, floats, number};
-use crate::fold::Fold;
-use crate::session::{Caller, from_numerics};
+use crate::exec::pass::Pass;
+#[cfg(feature = "cluster")]
+use crate::exec::portable::Portable;
+use crate::exec::{PassContext, from_numerics};
+use crate::rows::keys::{self, Distinct, Groups};
+use crate::rows::{Source, floats, number};
+
+/// This module's passes, for a cluster's processes to recognize.
+#[cfg(feature = "cluster")]
+pub(crate) const PASSES: &[Portable] = &[Portable::of::<SummaryPass>(), Portable::of::<SumsPass>()];
 
 /// Each variable is a name, and an expression over columns that are not qualified.
 #[derive(Debug, Clone)]
@@ -34,10 +40,10 @@ pub(crate) struct Estimates {
 }
 
 impl Regression {
-    pub async fn fit(&self, caller: &Caller, table: &Source) -> Result<Estimates> {
+    pub async fn fit(&self, context: &PassContext, table: &Source) -> Result<Estimates> {
         let variables = chain!([self.response.clone()], self.predictors.clone()).collect_vec();
         let complete = conjunction(variables.iter().map(|(name, _)| ident(name).is_not_null()));
-        let mut source = table.select(caller, variables).await?;
+        let mut source = table.select(context, variables).await?;
         if let Some(complete) = complete {
             source.plan = LogicalPlanBuilder::from(source.plan).filter(complete)?.build()?;
         }
@@ -50,10 +56,10 @@ impl Regression {
         )
         .collect_vec();
 
-        let most = caller.settings().max_terms;
+        let most = context.settings().max_terms;
         let factors = Distinct { columns: texts.len(), most };
         let pass = SummaryPass { family: self.family, numbers: numbers.len(), factors };
-        let (summary, levels) = source.fold(caller, inputs.clone(), pass).await?;
+        let (summary, levels) = source.fold(context, inputs.clone(), pass).await?;
         let levels = levels.into_iter().map(Vec::from_iter).collect_vec();
 
         let (mut names, mut predictors) = (vec!["(Intercept)".to_string()], vec![]);
@@ -81,8 +87,8 @@ impl Regression {
         let mut newton = Newton::new(summary, &predictors).map_err(from_numerics)?;
         loop {
             let pass = SumsPass { trial: newton.trial().clone(), levels: levels.clone() };
-            let sums = source.fold(caller, inputs.clone(), pass).await?;
-            let (advanced, fit) = caller
+            let sums = source.fold(context, inputs.clone(), pass).await?;
+            let (advanced, fit) = context
                 .compute(move |control| {
                     let fit = newton.advance(&sums, control).map_err(from_numerics)?;
                     Ok((newton, fit))
@@ -105,13 +111,13 @@ fn observe<T>(dense: &[ArrayRef], levels: &[Vec<usize>], add: impl FnOnce(&Obser
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SummaryPass {
+struct SummaryPass {
     family: Family,
     numbers: usize,
     factors: Distinct,
 }
 
-impl Fold for SummaryPass {
+impl Pass for SummaryPass {
     const NAME: &str = "synopsis_glm_summary";
     type State = (Summary, Vec<BTreeSet<Key>>);
     type Scratch = Vec<Groups>;
@@ -133,13 +139,13 @@ impl Fold for SummaryPass {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SumsPass {
+struct SumsPass {
     trial: Trial,
     /// For each factor, in order.
     levels: Vec<Vec<Key>>,
 }
 
-impl Fold for SumsPass {
+impl Pass for SumsPass {
     const NAME: &str = "synopsis_glm_sums";
     type State = Sums;
     /// For each factor, its groups and the level of each.

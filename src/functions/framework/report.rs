@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray};
 use arrow::datatypes::{Field, Schema};
 
-pub(super) enum Cell<Row> {
+pub(crate) enum Cell<Row> {
     Text(fn(&Row) -> Option<String>),
     /// NaN, which stands for what cannot be known, becomes NULL.
     Number(fn(&Row) -> Option<f64>),
@@ -13,7 +13,7 @@ pub(super) enum Cell<Row> {
     Flag(fn(&Row) -> Option<bool>),
 }
 
-pub(super) struct Report<Row>(pub Vec<(&'static str, Cell<Row>)>);
+pub(crate) struct Report<Row>(pub Vec<(&'static str, Cell<Row>)>);
 
 impl<Row> Report<Row> {
     pub fn schema(&self) -> Schema {

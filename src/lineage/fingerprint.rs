@@ -19,7 +19,7 @@ use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::host::Host;
+use super::freshness::FreshnessHook;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Source {
@@ -32,7 +32,7 @@ pub(crate) struct Source {
     /// The [`plan_hash`] of the table argument.
     pub plan: u64,
     /// Every table that the fit read, as it was then. `None` if a change could go unnoticed.
-    pub stamps: Option<Vec<Stamp>>,
+    pub stamps: Option<Vec<Fingerprint>>,
     /// If the cube stands for the one table that it read, how each of its columns derives from that table's.
     pub definitions: Option<Vec<String>>,
 }
@@ -51,7 +51,7 @@ impl Source {
     }
 
     /// The stamp of the table that the cube stands for.
-    pub fn stands_for(&self) -> Option<&Stamp> {
+    pub fn stands_for(&self) -> Option<&Fingerprint> {
         self.definitions.as_ref().and(self.stamps.as_ref()?.first())
     }
 }
@@ -63,7 +63,7 @@ pub(crate) fn plan_hash(plan: &LogicalPlan) -> u64 {
 
 /// A table at one moment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stamp {
+pub(crate) struct Fingerprint {
     /// The table's full name, quoted.
     name: String,
     identity: Identity,
@@ -119,7 +119,7 @@ impl Identity {
     }
 }
 
-impl Stamp {
+impl Fingerprint {
     /// Stamps every table that `plan` reads, unless its result can change in some other way.
     pub async fn all(plan: &LogicalPlan, state: &SessionState) -> Result<Option<Vec<Self>>> {
         let (mut scans, mut checkable) = (vec![], true);
@@ -209,7 +209,7 @@ impl Stamp {
 
 impl Contents {
     async fn of(table: &dyn TableProvider, state: &SessionState) -> Result<Option<Self>> {
-        if let Some(freshness) = &Host::of(state).freshness
+        if let Some(FreshnessHook(Some(freshness))) = state.config().get_extension().as_deref()
             && let Some(version) = freshness.version(table).await?
         {
             return Ok(Some(Self::Version(version)));

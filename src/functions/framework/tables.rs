@@ -16,16 +16,15 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, TableFactor};
 use futures::FutureExt;
 
-use super::Arguments;
-use super::arguments::string_literal;
+use super::arguments::{Arguments, string_literal};
+use crate::columns::numbers::value_type;
 use crate::cube::{CellQuery, Cube, CubeTable};
-use crate::numbers::value_type;
-use crate::session::state_of;
-use crate::suggest::hint;
+use crate::exec::state_of;
+use crate::util::suggest::hint;
 
 /// A table argument.
 #[derive(Debug, Clone)]
-pub(super) struct Table {
+pub(crate) struct Table {
     pub plan: LogicalPlan,
     /// The argument as SQL, to show in messages and in `cubes()`.
     pub sql: String,

@@ -9,19 +9,21 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 use synopsis_numerics::Criterion;
 
-use super::call::Rows;
-use super::{Arguments, Call, CallTable};
-use crate::cube::{CellQuery, Cube, Destination, plan_hash};
-use crate::fit::{Fit, Method};
-use crate::session::Caller;
-use crate::walk::reads;
+use super::arguments::Arguments;
+use super::call::{Call, CallTable, Rows};
+use crate::catalog::Destination;
+use crate::cube::{CellQuery, Cube, Method};
+use crate::exec::PassContext;
+use crate::fit::Fit;
+use crate::lineage::plan_hash;
+use crate::util::walk::reads;
 
-pub(super) const CRITERIA: [(&str, Criterion); 2] = [("aic", Criterion::Aic), ("bic", Criterion::Bic)];
+pub(crate) const CRITERIA: [(&str, Criterion); 2] = [("aic", Criterion::Aic), ("bic", Criterion::Bic)];
 
 /// Makes a function's result from the cube that it fitted, and the cube's name.
-type Present = fn(Option<String>, Arc<Cube>, Caller) -> BoxFuture<'static, Result<Rows>>;
+type Present = fn(Option<String>, Arc<Cube>, PassContext) -> BoxFuture<'static, Result<Rows>>;
 
-pub(super) struct FitArguments {
+pub(crate) struct FitArguments {
     pub cells: CellQuery,
     table: String,
     call: String,
@@ -57,25 +59,25 @@ impl FitArguments {
 
 async fn run(
     (mut fit, destination, present): (Fit, Option<Destination>, Present),
-    caller: Caller,
+    context: PassContext,
 ) -> Result<Rows> {
     let Some(destination) = destination else {
-        return present(None, fit.run(&caller).await?, caller).await;
+        return present(None, fit.run(&context).await?, context).await;
     };
-    destination.check(caller.state()).await?;
+    destination.check(context.state()).await?;
     // A call that names a CTE means something else, or nothing, outside its statement.
-    let again = plan_again(fit.call.as_deref().unwrap_or_default(), &caller).await;
+    let again = plan_again(fit.call.as_deref().unwrap_or_default(), &context).await;
     fit.call
         .take_if(|_| !again.is_ok_and(|again| plan_hash(&again.cells.table) == plan_hash(&fit.cells.table)));
 
-    let cube = fit.run(&caller).await?;
-    destination.store(caller.state(), Arc::clone(&cube)).await?;
-    present(Some(destination.name), cube, caller).await
+    let cube = fit.run(&context).await?;
+    destination.store(context.state(), Arc::clone(&cube)).await?;
+    present(Some(destination.name), cube, context).await
 }
 
 /// The fit that a call stands for now. The text may come from a file, so nothing else in it is ever run.
-pub(super) async fn plan_again(call: &str, caller: &Caller) -> Result<Fit> {
-    let plan = caller.state().create_logical_plan(&format!("SELECT * FROM {call}")).await?;
+pub(crate) async fn plan_again(call: &str, context: &PassContext) -> Result<Fit> {
+    let plan = context.state().create_logical_plan(&format!("SELECT * FROM {call}")).await?;
     if let [LogicalPlan::TableScan(scan)] = plan.inputs().as_slice()
         && let Some(table) = source_as_provider(&scan.source)?.downcast_ref::<CallTable>()
         && let Some(fit) = &table.call.fit

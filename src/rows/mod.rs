@@ -1,5 +1,7 @@
 //! The rows that several passes read.
 
+pub(crate) mod keys;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -14,13 +16,20 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use synopsis_numerics::Held;
 
-use super::WEIGHT;
-use super::keys::Distinct;
-use crate::fold::{Fold, fold};
-use crate::numbers::{checked_number, checked_weight, value_type};
-use crate::session::{Caller, from_numerics};
-use crate::walk::{has_node, node_has_expr, reads};
+use crate::columns::numbers::{checked_number, checked_weight, value_type};
+use crate::exec::pass::{Pass, fold};
+#[cfg(feature = "cluster")]
+use crate::exec::portable::Portable;
+use crate::exec::{PassContext, from_numerics};
+use crate::util::walk::{has_node, node_has_expr, reads};
+use keys::Distinct;
 
+/// This module's passes, for a cluster's processes to recognize.
+#[cfg(feature = "cluster")]
+pub(crate) const PASSES: &[Portable] = &[Portable::of::<Distinct>()];
+
+/// The name of the last column of `squash`'s result.
+pub(crate) const WEIGHT: &str = "weight";
 /// A table that may give other rows each time is held in memory, up to this many bytes.
 const MOST_HELD: usize = 256 << 20;
 /// Most columns show their variety within this many rows.
@@ -41,15 +50,15 @@ impl Source {
     }
 
     /// Reads the named `columns` of `self` from now on, the same in every pass.
-    pub async fn select(&self, caller: &Caller, columns: Vec<(String, Expr)>) -> Result<Self> {
+    pub async fn select(&self, context: &PassContext, columns: Vec<(String, Expr)>) -> Result<Self> {
         let columns = columns.into_iter().chain(self.weight.iter().map(|name| (name.clone(), ident(name))));
         let columns = columns.unique_by(|(name, _)| name.clone()).map(|(name, expr)| expr.alias(name));
         let mut plan = LogicalPlanBuilder::from(self.plan.clone()).project(columns)?;
         if self.weight.is_some() {
             plan = plan.filter(self.weights().gt(lit(0.0)))?;
         }
-        let plan = TypeCoercion::new().analyze(plan.build()?, caller.state().config_options())?;
-        let held = if may_vary(&plan)? { hold(caller, &plan).await? } else { None };
+        let plan = TypeCoercion::new().analyze(plan.build()?, context.state().config_options())?;
+        let held = if may_vary(&plan)? { hold(context, &plan).await? } else { None };
         Ok(match held {
             Some((plan, memory)) => {
                 Self { plan, weight: self.weight.clone(), _memory: Some(Arc::new(memory)) }
@@ -76,19 +85,29 @@ impl Source {
         self.weight.as_ref().map_or(lit(1.0), |name| checked_weight(&Column::from_name(name)))
     }
 
-    pub async fn fold<F: Fold>(&self, caller: &Caller, columns: Vec<Expr>, pass: F) -> Result<F::State> {
-        fold(caller, &self.plan, columns, pass).await
+    pub async fn fold<F: Pass>(
+        &self,
+        context: &PassContext,
+        columns: Vec<Expr>,
+        pass: F,
+    ) -> Result<F::State> {
+        fold(context, &self.plan, columns, pass).await
     }
 
     /// The number of distinct values in each column, or some number above `most`.
-    pub async fn variety(&self, caller: &Caller, columns: &[String], most: usize) -> Result<Vec<usize>> {
+    pub async fn variety(
+        &self,
+        context: &PassContext,
+        columns: &[String],
+        most: usize,
+    ) -> Result<Vec<usize>> {
         let mut counts = vec![0; columns.len()];
         let first_rows = LogicalPlanBuilder::from(self.plan.clone()).limit(0, Some(FIRST_ROWS))?.build()?;
         for plan in [&first_rows, &self.plan] {
             let open = counts.iter().positions(|&count| count <= most).collect_vec();
             if !open.is_empty() {
                 let exprs = open.iter().map(|&column| ident(&columns[column])).collect();
-                let found = fold(caller, plan, exprs, Distinct { columns: open.len(), most }).await?;
+                let found = fold(context, plan, exprs, Distinct { columns: open.len(), most }).await?;
                 open.iter().zip(found).for_each(|(&column, values)| counts[column] = values.len());
             }
         }
@@ -102,12 +121,12 @@ pub(crate) fn by_name<'a>(columns: impl IntoIterator<Item = &'a String>) -> Vec<
 }
 
 /// A column as a finite `DOUBLE`.
-pub(super) fn number(column: &String) -> Expr {
+pub(crate) fn number(column: &String) -> Expr {
     checked_number(&Column::from_name(column))
 }
 
 /// The values of a `DOUBLE` column, with NaN for NULL.
-pub(super) fn floats(column: &ArrayRef) -> Cow<'_, [f64]> {
+pub(crate) fn floats(column: &ArrayRef) -> Cow<'_, [f64]> {
     let column = column.as_primitive::<Float64Type>();
     match column.null_count() {
         0 => Cow::Borrowed(column.values()),
@@ -125,9 +144,9 @@ fn may_vary(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// The plan's rows in memory, unless they are too many. The passes then check that they see the same.
-async fn hold(caller: &Caller, plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Held)>> {
-    let mut stream = caller.run(plan).await?;
-    let mut memory = caller.control().hold(0).map_err(from_numerics)?;
+async fn hold(context: &PassContext, plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Held)>> {
+    let mut stream = context.run(plan).await?;
+    let mut memory = context.control().hold(0).map_err(from_numerics)?;
     let (mut batches, mut total) = (vec![], 0);
     while let Some(batch) = stream.try_next().await? {
         let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());

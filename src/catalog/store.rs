@@ -18,13 +18,17 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use parking_lot::Mutex;
 
-use crate::cube::{COMMITS, Cube, CubeTable};
-use crate::session::{block_on, compute};
+use crate::cube::{Cube, CubeTable};
+use crate::exec::{block_on, compute};
 
 const EXTENSION: &str = ".cube";
 /// File systems take names of 255 bytes, so a longer name goes on in a subfolder.
 const PART_BYTES: usize = 200;
 const MOST_NAME_BYTES: usize = 1000;
+
+/// Held while a cube's file and its catalog entry change, so that the two always agree. One lock
+/// serves the process, because sessions share catalogs in ways that it cannot see.
+pub(super) static COMMITS: Mutex<()> = Mutex::new(());
 
 /// A place that keeps cubes across runs. Give it to [`Extension::with_store`](crate::Extension::with_store).
 ///

@@ -16,11 +16,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use synopsis_numerics::squash::Key;
 
-use crate::fold::Fold;
+use crate::exec::pass::Pass;
 
 /// Numbers the distinct rows of some columns, as `GROUP BY` tells them apart.
 #[derive(Default)]
-pub(super) struct Groups {
+pub(crate) struct Groups {
     /// The lock is never taken: it only makes the table `Sync`, as accumulators must be.
     table: Option<Mutex<Box<dyn GroupValues>>>,
     /// By number. Keys sort as their values do.
@@ -67,7 +67,7 @@ fn converter(types: impl Iterator<Item = DataType>) -> Result<RowConverter> {
 }
 
 /// The columns, of these types, whose rows have the given keys.
-pub(super) fn values<'a>(types: &[DataType], keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
+pub(crate) fn values<'a>(types: &[DataType], keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
     if types.is_empty() {
         return Ok(vec![]);
     }
@@ -80,12 +80,12 @@ pub(super) fn values<'a>(types: &[DataType], keys: impl Iterator<Item = &'a [u8]
 
 /// Finds the distinct values of each column, NULL aside. It gives up on one that has more than `most`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Distinct {
+pub(crate) struct Distinct {
     pub columns: usize,
     pub most: usize,
 }
 
-impl Fold for Distinct {
+impl Pass for Distinct {
     const NAME: &str = "synopsis_distinct";
     type State = Vec<BTreeSet<Key>>;
     type Scratch = Vec<Groups>;

@@ -15,14 +15,26 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 use itertools::Itertools;
 
-use super::Function;
-use crate::numbers::expect_numeric;
-use crate::suggest::hint;
+use super::call::Call;
+use crate::columns::numbers::expect_numeric;
+use crate::util::suggest::hint;
 
-pub(super) struct Arguments<'a> {
+/// The declaration of a table function.
+pub(crate) struct Function {
+    pub name: &'static str,
+    /// A call that shows the form of the arguments, for error messages.
+    pub example: &'static str,
+    /// The arguments that can be given by position, in order. They can be named too.
+    pub positional: &'static [&'static str],
+    /// The arguments that can only be named.
+    pub options: &'static [&'static str],
+    pub plan: fn(&mut Arguments) -> Result<Call>,
+}
+
+pub(crate) struct Arguments<'a> {
     function: &'static Function,
     unread: Vec<(&'static str, &'a ast::Expr)>,
-    pub(super) context: &'a mut dyn RelationPlannerContext,
+    pub(crate) context: &'a mut dyn RelationPlannerContext,
 }
 
 impl<'a> Arguments<'a> {
@@ -233,7 +245,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-pub(super) fn string_literal(written: &ast::Expr) -> Option<&str> {
+pub(crate) fn string_literal(written: &ast::Expr) -> Option<&str> {
     match written {
         ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) => {
             Some(text)

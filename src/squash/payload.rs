@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use crate::numbers::value_type;
+use crate::columns::numbers::value_type;
 
 /// The number of words that a value needs beside its `DOUBLE`.
 pub(super) fn words(data_type: &DataType) -> usize {

@@ -1,0 +1,5 @@
+//! What every method needs: errors, cancellation and memory, and vector arithmetic.
+
+pub(crate) mod control;
+pub(crate) mod error;
+pub(crate) mod simd;

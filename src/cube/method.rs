@@ -1,0 +1,56 @@
+//! The kinds of fit, and how each turns cells into a model.
+
+use datafusion::common::Result;
+use synopsis_numerics::{Cells, Control, Model, Synopsis, budget, loglinear, nmf};
+
+use super::Columns;
+use super::file::bytes_beside_model;
+use crate::columns::formula::spelled;
+use crate::config::Settings;
+use crate::exec::from_numerics;
+use crate::lineage::Source;
+
+/// The share of the progress bar that a model takes. Its error bars take the rest.
+const FITTING: f64 = 0.85;
+
+/// Which model to fit, with its options. The session's limits hold whatever these say.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Method {
+    /// As `nmf_fit`.
+    Nmf(nmf::Options),
+    /// As `loglinear_fit`.
+    LogLinear(loglinear::Options),
+    /// As `cube_fit`.
+    Auto(budget::Options),
+}
+
+impl Method {
+    pub(crate) fn fit(
+        self,
+        columns: &Columns,
+        source: &Source,
+        cells: &Cells,
+        settings: Settings,
+        control: &Control,
+    ) -> Result<Synopsis> {
+        let names: Vec<_> = columns.dimensions.iter().map(|d| spelled(d.field.name())).collect();
+        let calibrated = |fit| Synopsis::new(cells, fit, &control.part(1.0 - FITTING));
+        let synopsis = match self {
+            Self::Nmf(options) => {
+                let options = nmf::Options { max_parameters: settings.max_parameters, ..options };
+                let fit = nmf::fit(cells, &options, &control.part(FITTING));
+                fit.and_then(|fit| calibrated(fit.map(Model::Nmf)))
+            }
+            Self::LogLinear(options) => {
+                let options = loglinear::Options { max_cells: settings.max_cells, ..options };
+                let fit = loglinear::fit(cells, &names, &options, &control.part(FITTING));
+                fit.and_then(|fit| calibrated(fit.map(Model::LogLinear)))
+            }
+            Self::Auto(options) => {
+                budget::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)
+            }
+        };
+        synopsis.map_err(from_numerics)
+    }
+}

@@ -1,0 +1,10 @@
+//! What all table functions share: reading their arguments, running later, and returning rows.
+
+pub(super) mod arguments;
+pub(super) mod call;
+pub(super) mod fit;
+pub(super) mod report;
+pub(super) mod tables;
+
+pub(super) use arguments::{Arguments, Function};
+pub(super) use call::Call;

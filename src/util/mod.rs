@@ -1,0 +1,6 @@
+//! Small helpers that know nothing of cubes.
+
+#[cfg(any(feature = "flight", feature = "cluster"))]
+pub(crate) mod batches;
+pub(crate) mod suggest;
+pub(crate) mod walk;
