@@ -4,8 +4,11 @@ use itertools::Itertools;
 
 use crate::Result;
 
-const PAGES: [&str; 2] =
-    [include_str!("../../../../docs/sql.md"), include_str!("../../../../docs/squashing.md")];
+const PAGES: &[&str] = &[
+    include_str!("../../../../docs/sql.md"),
+    include_str!("../../../../docs/inference.md"),
+    include_str!("../../../../docs/squashing.md"),
+];
 
 /// Each section's names, from a heading such as `cube_profiles, cube_effects` or `squash(table, order)`, and its text.
 fn sections() -> impl Iterator<Item = (Vec<String>, &'static str)> {
