@@ -20,7 +20,7 @@ use crate::columns::members::Encoder;
 #[cfg(feature = "cluster")]
 use crate::exec::portable::Portable;
 use crate::exec::{CancelOnDrop, PassContext, from_numerics, spawn};
-use crate::rows::{Source, by_name, floats, keys, number};
+use crate::rows::{Source, WEIGHT, floats, keys, number};
 pub(crate) use comparison::{Comparison, Line};
 use passes::{ReductionPass, Shape, SurveyPass};
 
