@@ -12,6 +12,7 @@ use crate::cube::CubeFactory;
 use crate::functions::{FindTable, FunctionPlanner};
 use crate::lineage::{Freshness, FreshnessHook};
 use crate::rewrite::{AnswerFromCubes, CountErrorOfRows, ErrorOf};
+use crate::statement::GuardRowChanges;
 
 /// Installs the extension's functions, rule, settings and file format. Calling it again does nothing.
 ///
@@ -98,6 +99,7 @@ impl Extension {
         state.table_factories_mut().insert("CUBE".to_string(), Arc::new(CubeFactory));
         let rule = AnswerFromCubes { catalogs: Arc::downgrade(state.catalog_list()) };
         state.add_analyzer_rule(Arc::new(rule));
+        state.add_analyzer_rule(Arc::new(GuardRowChanges));
         Ok(())
     }
 }

@@ -39,16 +39,18 @@ mod regression;
 mod rewrite;
 mod rows;
 mod squash;
+mod statement;
 mod util;
 
 pub use api::{Cube, CubeColumns};
-pub use catalog::{Store, check_loses_nothing};
+pub use catalog::Store;
 pub use config::Settings;
 pub use cube::Method;
 pub use exec::{Progress, Stage, estimating_cubes};
 pub use extension::{Extension, register};
 pub use functions::{SquashColumns, squash, table_functions};
 pub use lineage::Freshness;
+pub use statement::{STACK_BYTES, check_loses_nothing, dialect, parse_statements};
 
 /// The options of [`Cube::fit`] and [`squash`]. `docs/sql.md` and `docs/squashing.md` say what each does.
 pub mod options {

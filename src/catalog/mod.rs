@@ -1,11 +1,9 @@
 //! Where cubes are kept: the session's catalog, and the store behind it.
 
-mod destructive_ddl;
 mod host;
 mod registry;
 mod store;
 
-pub use destructive_ddl::check_loses_nothing;
 pub(crate) use host::Host;
 pub(crate) use registry::{Destination, all_cubes};
 pub use store::Store;

@@ -23,7 +23,6 @@
 //! 5. `wire` sends the batches in types that every driver reads.
 
 mod clients;
-mod depth;
 mod expiring;
 mod files;
 mod guard;
@@ -202,7 +201,13 @@ struct Threads(Option<Runtime>);
 impl Threads {
     fn start(name: &str) -> Result<Self> {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        Ok(Self(Some(runtime.thread_name(name).thread_stack_size(depth::STACK_BYTES).enable_all().build()?)))
+        Ok(Self(Some(
+            runtime
+                .thread_name(name)
+                .thread_stack_size(crate::statement::STACK_BYTES)
+                .enable_all()
+                .build()?,
+        )))
     }
 
     fn handle(&self) -> tokio::runtime::Handle {

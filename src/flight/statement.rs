@@ -12,8 +12,7 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{
     EmptyRecordBatchStream, ExecutionPlan, StatisticsArgs, StatisticsContext, execute_stream,
 };
-use datafusion::sql::parser::{self, DFParserBuilder};
-use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
+use datafusion::sql::parser;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use futures::StreamExt;
@@ -22,9 +21,10 @@ use tokio::runtime::Handle;
 use super::clients::{Clients, Session};
 use super::expiring::Id;
 use super::files::Folders;
-use super::{depth, guard, parameters, wire};
+use super::{guard, parameters, wire};
 use crate::catalog::Host;
 use crate::functions::CallTable;
+use crate::statement::{check_loses_nothing, dialect, parse_statements};
 
 const MAX_SQL_BYTES: usize = 4_000_000;
 /// A query over at most this many combinations of rows takes a few milliseconds.
@@ -34,16 +34,12 @@ fn parse(sql: &str, state: &SessionState) -> Result<parser::Statement> {
     if sql.len() > MAX_SQL_BYTES {
         return resources_err!("the statement is longer than 4 MB. Send its values as bound parameters");
     }
-    let options = &state.config_options().sql_parser;
-    let dialect = dialect_from_str(options.dialect).unwrap_or_else(|| Box::new(GenericDialect));
+    let options = state.config_options();
     let mut tokens =
-        Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
-    depth::check(&tokens)?;
+        Tokenizer::new(dialect(options).as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
     parameters::number_question_marks(&mut tokens)?;
-    let parser = DFParserBuilder::new(tokens).with_dialect(dialect.as_ref());
-    let mut statements =
-        parser.with_recursion_limit(options.recursion_limit.get()).build()?.parse_statements()?;
-    match (statements.pop_front(), statements.len()) {
+    let mut statements = parse_statements(tokens, options)?;
+    match (statements.pop(), statements.len()) {
         (Some(statement), 0) => Ok(statement),
         (None, _) => plan_err!("the request holds no SQL statement"),
         (_, more) => plan_err!("the request holds {} SQL statements. Send one at a time", more + 1),
@@ -55,7 +51,7 @@ pub(super) async fn logical_plan(sql: &str, state: &SessionState, folders: &Fold
     guard::check_tables(&state.resolve_table_references(&statement)?, state, folders)?;
     let plan = state.statement_to_plan(statement).await?;
     guard::check_plan(&plan, Host::of(state).read_only, folders)?;
-    crate::catalog::check_loses_nothing(&plan, state)?;
+    check_loses_nothing(&plan, state)?;
     Ok(plan)
 }
 

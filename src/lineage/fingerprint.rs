@@ -38,6 +38,16 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    #[expect(dead_code, reason = "format version 2 stores these bytes")]
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        crate::exec::pass::encode(self)
+    }
+
+    #[expect(dead_code, reason = "format version 2 stores these bytes")]
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        crate::exec::pass::decode(bytes)
+    }
+
     /// Whether the tables that the fit read are known to be unchanged.
     pub async fn is_fresh(&self, state: &SessionState) -> bool {
         let Some(stamps) = &self.stamps else { return false };

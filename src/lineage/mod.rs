@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod freshness;
+pub(crate) mod v1;
 
 pub(crate) use fingerprint::{Fingerprint, Identity, Source, plan_hash};
 pub use freshness::Freshness;

@@ -173,3 +173,22 @@ fn a_build_without_ballista_names_the_feature() {
         assert!(!succeeded && error.contains("--features cluster"), "{error}");
     }
 }
+
+#[test]
+fn a_statement_that_would_overflow_the_stack_or_lose_a_clause_is_refused() {
+    let chain = |links: usize| {
+        let conditions: Vec<_> = (0..links).map(|link| format!("value = {link}")).collect();
+        format!("SELECT count(*) AS n FROM range(9) WHERE {};", conditions.join(" OR "))
+    };
+    assert_eq!(piped(&["--format", "csv"], &chain(300)).1, "n\n9\n");
+    for (sql, cause) in [
+        (chain(10_000).as_str(), "too long a chain"),
+        ("SELECT count(*) FROM range(9) TABLESAMPLE BERNOULLI (10)", "TABLESAMPLE would be ignored"),
+        ("EXPLAIN SELECT 1 FROM (SELECT 1) t TABLESAMPLE SYSTEM (1)", "TABLESAMPLE would be ignored"),
+        ("SELECT value FROM range(9) PREWHERE value = 1", "PREWHERE would be ignored"),
+        ("SELECT value FROM range(9) GROUP BY value WITH ROLLUP", "GROUP BY ROLLUP (a, b)"),
+    ] {
+        let (success, _, stderr) = piped(&[], sql);
+        assert!(!success && stderr.contains(cause), "{stderr}");
+    }
+}

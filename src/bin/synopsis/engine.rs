@@ -9,10 +9,12 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use datafusion_synopsis::{Extension, Progress, Store, check_loses_nothing, estimating_cubes};
+use datafusion_synopsis::{
+    Extension, Progress, Store, check_loses_nothing, dialect, estimating_cubes, parse_statements,
+};
 
 use crate::csv::CsvFactory;
 use crate::files::Files;
@@ -80,17 +82,12 @@ impl Engine {
     }
 
     pub fn dialect(&self) -> Box<dyn Dialect> {
-        dialect_from_str(self.state.config_options().sql_parser.dialect)
-            .unwrap_or_else(|| Box::new(GenericDialect))
+        dialect(self.state.config_options())
     }
 
     /// The statement in `tokens`, unless they are all comments and white space.
     pub fn parse(&self, tokens: Vec<TokenWithSpan>) -> Result<Option<Statement>> {
-        let dialect = self.dialect();
-        let parser = DFParserBuilder::new(tokens)
-            .with_dialect(dialect.as_ref())
-            .with_recursion_limit(self.state.config_options().sql_parser.recursion_limit.get());
-        Ok(parser.build()?.parse_statements()?.pop_front())
+        Ok(parse_statements(tokens, self.state.config_options())?.pop())
     }
 
     pub async fn query(&mut self, sql: &str) -> Result<Answer> {

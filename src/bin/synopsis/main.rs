@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use datafusion::prelude::SessionContext;
+use datafusion_synopsis::STACK_BYTES;
 
 use engine::Engine;
 use output::{Format, Output};
@@ -74,9 +75,17 @@ fn parse_size(size: &str) -> Result<usize> {
     Ok(SessionContext::parse_capacity_limit("--memory-limit", &size.to_uppercase())?)
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match run(Flags::parse()).await {
+/// Statements are planned on this thread and on the runtime's, so all of them need a deep stack.
+fn run_on_deep_stacks(flags: Flags) -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let thread =
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || runtime.block_on(run(flags)))?;
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn main() -> ExitCode {
+    match run_on_deep_stacks(Flags::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(error.as_ref()) => ExitCode::SUCCESS,
         Err(error) => {

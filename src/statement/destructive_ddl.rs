@@ -4,7 +4,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, DmlStatement, LogicalPlan, WriteOp};
 
-use super::host::Host;
+use crate::catalog::Host;
 
 /// Fails for a statement that could lose data by accident. Call it before executing a plan, since no
 /// rule sees these in time. The command line and the Flight server do.

@@ -1,4 +1,4 @@
-//! Refuses SQL so deep that planning it would overflow the stack, and end the server for every client.
+//! Refuses SQL so deep that planning it would overflow the stack, and end the process.
 //!
 //! The parser limits nesting, but builds chains such as `1 + 1 + …` in a loop, to any depth. Each link of a
 //! chain takes a token or more, so the tokens between two commas bound its depth.
@@ -8,8 +8,9 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const MAX_CHAIN_TOKENS: usize = 5000;
-/// Enough for the longest chain, even in an unoptimized build. Only the pages that are used take memory.
-pub(super) const STACK_BYTES: usize = 256 << 20;
+/// The stack that a thread needs to plan the deepest statement that [`parse_statements`](crate::parse_statements)
+/// accepts, even in an unoptimized build. Only the pages that are used take memory.
+pub const STACK_BYTES: usize = 256 << 20;
 
 /// What lies between a pair of brackets, or between `CASE` and `END`.
 #[derive(Default)]

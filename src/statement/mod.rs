@@ -1,0 +1,35 @@
+//! Guards against statements that DataFusion would crash on, misread, or lose data by. Every front end
+//! uses the same ones.
+
+mod depth;
+mod destructive_ddl;
+mod ignored_clauses;
+mod row_changes;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+
+pub use depth::STACK_BYTES;
+pub use destructive_ddl::check_loses_nothing;
+pub(crate) use row_changes::GuardRowChanges;
+
+/// The SQL dialect that the settings name.
+pub fn dialect(options: &ConfigOptions) -> Box<dyn Dialect> {
+    dialect_from_str(options.sql_parser.dialect).unwrap_or_else(|| Box::new(GenericDialect))
+}
+
+/// Parses statements as DataFusion does, but refuses one that is too deep for a stack of [`STACK_BYTES`],
+/// or that has a clause which DataFusion would ignore.
+pub fn parse_statements(tokens: Vec<TokenWithSpan>, options: &ConfigOptions) -> Result<Vec<Statement>> {
+    depth::check(&tokens)?;
+    let dialect = dialect(options);
+    let parser = DFParserBuilder::new(tokens)
+        .with_dialect(dialect.as_ref())
+        .with_recursion_limit(options.sql_parser.recursion_limit.get());
+    let statements = Vec::from(parser.build()?.parse_statements()?);
+    statements.iter().try_for_each(ignored_clauses::check)?;
+    Ok(statements)
+}
