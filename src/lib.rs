@@ -55,7 +55,7 @@ pub use statement::{STACK_BYTES, check_loses_nothing, dialect, parse_statements}
 /// The options of [`Cube::fit`] and [`squash`]. `docs/sql.md` and `docs/squashing.md` say what each does.
 pub mod options {
     pub use synopsis_numerics::Criterion;
-    pub use synopsis_numerics::budget::{Goal, Options as AutoOptions};
+    pub use synopsis_numerics::fit::{Goal, Options as AutoOptions};
     pub use synopsis_numerics::glm::Family;
     pub use synopsis_numerics::loglinear::{Direction, Options as LogLinearOptions, Rule, Terms};
     pub use synopsis_numerics::nmf::{Components, Options as NmfOptions};

@@ -1,4 +1,5 @@
-use crate::{Cells, Control, Request, Result};
+use crate::table::{Cells, Request};
+use crate::{Control, Result};
 
 /// What every kind of cube model can do.
 pub trait Estimator: Send + Sync {

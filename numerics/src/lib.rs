@@ -4,40 +4,29 @@
 //! observed or estimated cells, and every model answers a [`Request`] through [`Estimator`].
 
 mod base;
-mod bridges;
-pub mod budget;
-mod calibration;
-mod cells;
-pub mod check;
-mod clusters;
-mod codec;
+mod diagnostics;
+mod error_model;
 mod estimator;
+pub mod fit;
+mod format;
 pub mod glm;
-mod joins;
-mod keys;
-pub mod loglinear;
-mod margin;
-pub mod nmf;
-pub mod outliers;
+mod models;
 mod pieces;
-mod ranks;
-mod request;
 mod selection;
 pub mod squash;
 mod synopsis;
-mod update;
+mod table;
 
 pub use base::control::{Control, Held, Memory};
 pub use base::error::{Error, Result};
-pub use calibration::Intervals;
-pub use cells::{Cells, Measure};
+pub use diagnostics::{check, outliers};
+pub use error_model::Intervals;
 pub use estimator::Estimator;
-pub use margin::Margin;
+pub use models::{loglinear, nmf};
 pub use pieces::{Piece, Pieces};
-pub use ranks::Ranks;
-pub use request::{Axis, Request};
 pub use selection::{Candidate, Criterion, Fitted, Score};
 pub use synopsis::{Model, Synopsis};
+pub use table::{Axis, Cells, GroupIds, Margin, Measure, Ranks, Request};
 
 /// The seed of every random choice that the caller leaves open.
 pub const DEFAULT_SEED: u64 = 42;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Axis, Cells, Error, Estimator, Request, Result, Synopsis};
+use crate::estimator::Estimator;
+use crate::synopsis::Synopsis;
+use crate::table::{Cells, Request};
+use crate::{Error, Result};
 
 /// A piece has at most this many codes and totals, unless that leaves it fewer than [`FEWEST_ROWS`].
 const VALUES_PER_PIECE: usize = 1 << 20;
@@ -97,19 +100,5 @@ impl Iterator for Pieces {
             upper_firsts[split] += middle as u32;
             self.pending.push((upper, upper_firsts));
         }
-    }
-}
-
-impl Axis {
-    /// Keeps only some classes, and numbers them from 0.
-    fn narrow(&mut self, classes: std::ops::Range<usize>) {
-        for class in &mut self.class_of {
-            *class = if classes.contains(&(*class as usize)) {
-                *class - classes.start as u32
-            } else {
-                Self::EXCLUDED
-            };
-        }
-        self.classes = classes.len();
     }
 }

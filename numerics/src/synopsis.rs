@@ -6,15 +6,15 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::budget::Allowance;
-use crate::calibration::{Calibration, Intervals};
-use crate::cells::take;
-use crate::joins::Joins;
-use crate::loglinear::LogLinear;
-use crate::loglinear::terms::{Dims, maximal};
-use crate::margin::smallest;
-use crate::nmf::Nmf;
-use crate::{Cells, Control, Criterion, Estimator, Fitted, Margin, Request, Result, Score};
+use crate::error_model::{Calibration, Intervals};
+use crate::estimator::Estimator;
+use crate::fit::Budget;
+use crate::models::loglinear::LogLinear;
+use crate::models::maxent::local_fit::Joins;
+use crate::models::nmf::Nmf;
+use crate::selection::{Criterion, Fitted, Score};
+use crate::table::{Cells, Dims, Margin, Request, maximal, smallest, take};
+use crate::{Control, Result};
 
 #[derive(Debug, Clone)]
 pub enum Model {
@@ -47,7 +47,7 @@ pub struct Synopsis {
     pub(crate) fit: Fitted<Model>,
     pub(crate) calibration: Calibration,
     /// `None` unless `cube_fit` chose the model.
-    pub(crate) allowance: Option<Allowance>,
+    pub(crate) allowance: Option<Budget>,
     pub(crate) joins: Arc<Joins>,
 }
 

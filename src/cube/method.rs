@@ -1,7 +1,7 @@
 //! The kinds of fit, and how each turns cells into a model.
 
 use datafusion::common::Result;
-use synopsis_numerics::{Cells, Control, Model, Synopsis, budget, loglinear, nmf};
+use synopsis_numerics::{Cells, Control, Model, Synopsis, fit, loglinear, nmf};
 
 use super::Columns;
 use super::file::bytes_beside_model;
@@ -22,7 +22,7 @@ pub enum Method {
     /// As `loglinear_fit`.
     LogLinear(loglinear::Options),
     /// As `cube_fit`.
-    Auto(budget::Options),
+    Auto(fit::Options),
 }
 
 impl Method {
@@ -48,7 +48,7 @@ impl Method {
                 fit.and_then(|fit| calibrated(fit.map(Model::LogLinear)))
             }
             Self::Auto(options) => {
-                budget::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)
+                fit::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)
             }
         };
         synopsis.map_err(from_numerics)

@@ -4,7 +4,7 @@
 use datafusion::common::Result;
 use itertools::Itertools;
 use synopsis_numerics::DEFAULT_SEED;
-use synopsis_numerics::budget::{Goal, Options};
+use synopsis_numerics::fit::{Goal, Options};
 
 use super::cubes;
 use super::framework::fit::FitArguments;

@@ -2,4 +2,5 @@
 
 pub(crate) mod control;
 pub(crate) mod error;
+pub(crate) mod float;
 pub(crate) mod simd;

@@ -1,7 +1,7 @@
 //! Models chosen for a size or an error.
 
 use itertools::{Itertools, izip};
-use synopsis_numerics::budget::{self, Goal, Options};
+use synopsis_numerics::fit::{self as budget, Goal, Options};
 use synopsis_numerics::{Cells, Control, Estimator, Request, Result, Synopsis};
 
 use crate::coverage::{Query, workload};

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::{Cells, Control, Measure, Model, Synopsis, budget, loglinear, nmf};
+use synopsis_numerics::{Cells, Control, Measure, Model, Synopsis, fit as budget, loglinear, nmf};
 
 use crate::coverage::{Aggregate, Query, assess, queries_of, workload};
 use crate::tables::{GOVERNANCE, HAIR_EYE_COLOR, TITANIC, UCB_ADMISSIONS};

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::budget::Goal;
+use synopsis_numerics::fit::Goal;
 use synopsis_numerics::loglinear::{self, Terms};
 use synopsis_numerics::{Cells, Control, Error, Estimator, Model, Request, Synopsis, nmf};
 

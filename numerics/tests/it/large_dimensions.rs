@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::{Itertools, izip};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::budget::Goal;
+use synopsis_numerics::fit::Goal;
 use synopsis_numerics::{Axis, Cells, Control, Estimator, Measure, Request, Synopsis};
 
 use crate::budget::{bytes, fit};

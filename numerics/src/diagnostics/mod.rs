@@ -1,0 +1,4 @@
+//! Compares a model with a table.
+
+pub mod check;
+pub mod outliers;

@@ -1,0 +1,252 @@
+//! Random queries, answered both from the model and from the cells.
+
+use itertools::Itertools;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rayon::prelude::*;
+
+use super::block::{self, Block, Table};
+use super::earlier::known_part;
+use crate::estimator::Estimator;
+use crate::synopsis::{Model, Synopsis};
+use crate::table::{Axis, Cells, Request};
+use crate::{Control, DEFAULT_SEED, Error, Result};
+
+/// The most cells of a block, and the most values in all their lanes.
+const BLOCK_CELLS: usize = 1 << 14;
+const BLOCK_VALUES: usize = 1 << 21;
+/// Blocks are made until they have read this many cells or columns in all, within the limits that follow.
+const CELLS_READ: usize = 4_000_000;
+const COLUMNS_READ: usize = 256;
+const FEWEST_BLOCKS: usize = 8;
+const MOST_BLOCKS: usize = 32;
+/// A block's probes for each number of dimensions up to [`block::WIDTH`], and for each beyond it.
+const PROBES: [f64; 2] = [20.0, 6.0];
+/// A probe keeps a sample of its groups, which grows as the root of their number up to this.
+const MOST_GROUPS: usize = 200;
+/// Groups estimated at fewer facts round to none, and no answer shows them.
+pub(crate) const SHOWN: f64 = 0.5;
+
+/// The dimensions that a query touches, each list in increasing order.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Shape {
+    pub grouped: Vec<usize>,
+    pub filtered: Vec<usize>,
+}
+
+/// A query, and some groups of its answer.
+pub(super) struct Probe {
+    pub shape: Shape,
+    /// About how many groups the whole answer shows.
+    pub shown: f64,
+    pub groups: Vec<Group>,
+}
+
+/// A group's facts and then each measure's count and sum: as estimated, as observed in the cells, and as
+/// estimated by the earlier cube if there is one.
+pub(super) struct Group {
+    values: Vec<f64>,
+    columns: usize,
+    /// Whether the earlier cube's answer was inexact.
+    pub inherits: bool,
+}
+
+impl Group {
+    pub fn estimated(&self) -> &[f64] {
+        &self.values[..self.columns]
+    }
+
+    pub fn observed(&self) -> &[f64] {
+        &self.values[self.columns..2 * self.columns]
+    }
+
+    pub fn earlier(&self) -> &[f64] {
+        &self.values[2 * self.columns..]
+    }
+}
+
+/// Probes of inexact answers, sorted by shape. The model is of the `cells` and those of the `earlier` cube.
+pub(super) fn probes(
+    cells: &Cells,
+    model: &Synopsis,
+    earlier: Option<&Synopsis>,
+    control: &Control,
+) -> Result<Vec<Probe>> {
+    let columns = 1 + 2 * cells.measures.len();
+    let lanes = columns * if earlier.is_some() { 3 } else { 2 };
+    let size = BLOCK_CELLS.min(BLOCK_VALUES / lanes);
+    let within_limits = |blocks: usize| blocks.min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
+    let blocks = match earlier {
+        None => within_limits(CELLS_READ / cells.len().max(1)) * effort(model),
+        // An update has the earlier surfaces to start from.
+        Some(cube) => within_limits(cells.shape.len().saturating_sub(1) * effort(cube).div_ceil(2)),
+    };
+    // Successive updates must not repeat one sample's accidents.
+    let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts().round() as u64) << 8));
+    let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
+    let probe_block = |(index, dimensions): (usize, &Vec<usize>)| {
+        let control = &control.part(1.0 / blocks as f64);
+        control.check()?;
+        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
+        let block = Block::new(cells, earlier, dimensions, size, index % 16 == 7, rng)?;
+        if model.is_exact(&block.request) {
+            return Ok(vec![]);
+        }
+        let mut table = Table::zeros(block.request.shape(), lanes);
+        table.add(cells, &block.request.axes, columns);
+        let margins = vec![None; 1 << dimensions.len()];
+        Prober { block: &block, model, earlier, margins }.probes(table, control, rng)
+    };
+    // A model that refuses a block refuses such queries too, so they need no error bars.
+    let answerable = |probes: &Result<_>| !matches!(probes, Err(Error::TooLarge(_)));
+    let probes = dealt.par_iter().enumerate().map(probe_block).filter(answerable);
+    let probes: Vec<Vec<Probe>> = probes.collect::<Result<_>>()?;
+    Ok(probes.into_iter().flatten().sorted_by(|a, b| a.shape.cmp(&b.shape)).collect())
+}
+
+/// A multiple of the blocks, in step with the cost of the fit. Errors vary most by shape beside wide margins.
+fn effort(model: &Synopsis) -> usize {
+    match model.fit().model {
+        _ if !model.adds_up() => 4,
+        Model::Nmf(_) => 2,
+        _ => 1,
+    }
+}
+
+struct Prober<'a> {
+    block: &'a Block,
+    model: &'a Synopsis,
+    earlier: Option<&'a Synopsis>,
+    /// The block's margins made so far, by the bits of their axes.
+    margins: Vec<Option<Table>>,
+}
+
+impl Prober<'_> {
+    /// For the members that queries may name, on the axes in `set`.
+    fn request(&self, set: &[usize]) -> Request {
+        let Block { request, named } = self.block;
+        let axis = |&at: &usize| {
+            let mut axis = request.axes[at].clone();
+            let unnamed = axis.class_of.iter_mut().filter(|class| **class as usize >= named[at]);
+            unnamed.for_each(|class| *class = Axis::EXCLUDED);
+            axis
+        };
+        Request { axes: set.iter().map(axis).collect(), measures: request.measures.clone(), floor: 0.0 }
+    }
+
+    /// Fills in the cubes' answers to a request.
+    fn estimate(&self, table: &mut Table, request: &Request) -> Result<()> {
+        let axes = Request::margin(&request.shape(), &(0..request.axes.len()).collect_vec()).axes;
+        table.add(&self.model.marginal(request)?, &axes, 0);
+        if let Some(cube) = self.earlier {
+            table.add(&cube.marginal(&known_part(cube, request))?, &axes, 2 * self.block.columns());
+        }
+        Ok(())
+    }
+
+    fn margin(&mut self, bits: usize) -> &Table {
+        if self.margins[bits].is_none() {
+            let axes = self.block.request.axes.iter().enumerate();
+            let missing = axes.filter(|(at, _)| bits >> at & 1 == 0).min_by_key(|(_, axis)| axis.classes);
+            let (at, axis) = missing.expect("the margin over all axes is there from the start");
+            self.margins[bits] = Some(self.margin(bits | 1 << at).fold(at, 0..axis.classes));
+        }
+        self.margins[bits].as_ref().expect("it was just made")
+    }
+
+    /// `table` holds the block's observed cells.
+    fn probes(mut self, mut table: Table, control: &Control, rng: &mut impl Rng) -> Result<Vec<Probe>> {
+        let block = self.block;
+        // Where answers add up, one request to the model serves for all the block's margins.
+        let adds_up = self.earlier.unwrap_or(self.model).adds_up();
+        if adds_up {
+            self.estimate(&mut table, &block.request)?;
+        }
+        *self.margins.last_mut().expect("a block has margins") = Some(table);
+
+        let sets = (0..block.named.len()).powerset().filter(|set| set.len() > 1);
+        let sets = sets.filter(|set| !self.model.is_exact(&self.request(set))).collect_vec();
+        let of_size = sets.iter().counts_by(Vec::len);
+        let mut probes = vec![];
+        for set in &sets {
+            let due = PROBES[usize::from(set.len() > block::WIDTH)] / of_size[&set.len()] as f64;
+            let count = (due + rng.random::<f64>()) as usize;
+            if count == 0 {
+                continue;
+            }
+            control.check()?;
+            let (mut margin, request) =
+                (self.margin(set.iter().map(|at| 1 << at).sum()).clone(), self.request(set));
+            if !adds_up {
+                self.estimate(&mut margin, &request)?;
+            }
+            let inherits = self.earlier.is_some_and(|cube| !cube.is_exact(&known_part(cube, &request)));
+            for facts in draw_facts(block, &margin, DRAWS * count, rng).chunks(DRAWS) {
+                probes.extend(probe(block, &margin, set, facts, inherits, rng));
+            }
+        }
+        Ok(probes)
+    }
+}
+
+/// The facts whose members a filter may list.
+const DRAWS: usize = 4;
+
+/// The cells of random facts, among those whose members can be named.
+fn draw_facts(block: &Block, margin: &Table, draws: usize, rng: &mut impl Rng) -> Vec<usize> {
+    let cells = margin.cells_within(&block.named);
+    let mut total = 0.0;
+    let running_total = |&cell: &usize| {
+        total += margin.cell(cell).iter().step_by(block.columns()).skip(1).sum::<f64>();
+        total
+    };
+    let totals = cells.iter().map(running_total).collect_vec();
+    let draw = |_| {
+        let point = rng.random::<f64>() * total;
+        cells[totals.partition_point(|&total| total <= point).min(cells.len() - 1)]
+    };
+    (0..draws).map(draw).collect()
+}
+
+/// A query that touches the axes in `set`. Its filters keep the first of the `facts`.
+fn probe(
+    block: &Block,
+    margin: &Table,
+    set: &[usize],
+    facts: &[usize],
+    inherits: bool,
+    rng: &mut impl Rng,
+) -> Option<Probe> {
+    let mut set = set.to_vec();
+    set.shuffle(rng);
+    let usual = rng.random_range(set.len().saturating_sub(2).clamp(1, 2)..=2);
+    let grouped = if rng.random_ratio(1, 8) { rng.random_range(0..=set.len()) } else { usual };
+    let (grouped, filtered) = set.split_at(grouped);
+
+    let mut answer = std::borrow::Cow::Borrowed(margin);
+    for &at in filtered {
+        let (first, named) = (margin.class(facts[0], at), block.named[at]);
+        let kept = match rng.random_range(0..4) {
+            0 => facts.iter().map(|&fact| margin.class(fact, at)).sorted().dedup().collect(),
+            1 => (first..named.min(first + 1 + named / 3)).collect(),
+            _ => vec![first],
+        };
+        answer = std::borrow::Cow::Owned(answer.fold(at, kept.into_iter()));
+    }
+    let mut shown = answer.cells_within(&block.named);
+    shown.retain(|&cell| answer.cell(cell)[0] >= SHOWN);
+    let axes = &block.request.axes;
+    let unseen = grouped.iter().map(|&at| axes[at].class_of.len() as f64 / block.named[at] as f64);
+    let dimensions = |set: &[usize]| set.iter().map(|&at| axes[at].dimension).sorted().collect();
+    // A sample favours the members that have many groups, so the others add less than their number.
+    let in_all = shown.len() as f64 * unseen.product::<f64>().sqrt();
+    let sample = shown.choose_multiple(rng, (4 + (1.5 * in_all.sqrt()) as usize).min(MOST_GROUPS));
+    (!shown.is_empty()).then(|| Probe {
+        shape: Shape { grouped: dimensions(grouped), filtered: dimensions(filtered) },
+        shown: in_all,
+        groups: sample
+            .map(|&cell| Group { values: answer.cell(cell).to_vec(), columns: block.columns(), inherits })
+            .collect(),
+    })
+}

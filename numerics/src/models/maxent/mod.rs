@@ -1,0 +1,4 @@
+//! Maximum-entropy estimates from exact margins.
+
+pub(crate) mod local_fit;
+pub(crate) mod proxies;
