@@ -22,7 +22,7 @@ pub(crate) fn parse(formula: &str, names: &[&str]) -> Result<Vec<Vec<usize>>, St
     if formula.matches('"').count() % 2 == 1 {
         return Err("the formula has a \" that is not closed".to_string());
     }
-    let term = |term| split(term, ['*', ':']).map(|name| dimension(name.trim(), names)).collect();
+    let term = |term| split(term, ['*', ':']).map(|name| find_name(name.trim(), names, "in dims")).collect();
     split(formula, [',', '+']).map(term).collect()
 }
 
@@ -35,7 +35,8 @@ fn split(text: &str, signs: [char; 2]) -> impl Iterator<Item = &str> {
     })
 }
 
-fn dimension(written: &str, names: &[&str]) -> Result<usize, String> {
+/// The position of a formula's word among `names`. The error says that it is not `what` they are.
+pub(crate) fn find_name(written: &str, names: &[&str], what: &str) -> Result<usize, String> {
     if written.is_empty() {
         return Err("the formula lacks a name beside a sign. Write it as 'a*b, a*c'".to_string());
     }
@@ -47,7 +48,7 @@ fn dimension(written: &str, names: &[&str]) -> Result<usize, String> {
     };
     names.iter().position(|name| *name == exactly).or_else(in_any_case).ok_or_else(|| {
         let hint = hint(written, names.iter().map(|name| spelled(name)));
-        format!("the formula names {written}, which is not in dims. {hint}")
+        format!("the formula names {written}, which is not {what}. {hint}")
     })
 }
 

@@ -68,7 +68,7 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
                 shared.iter().filter(|f| is_number(f.data_type()) || value_type(f.data_type()).is_string());
             let others = by_name(usable.map(|field| field.name()).filter(|name| !used.contains(name)));
             let predictors = arguments.predictors(schema)?.unwrap_or(others);
-            Some(Regression { family: arguments.family()?, response, predictors })
+            Some(Regression::plain(arguments.family()?, response, predictors, table.schema())?)
         }
     };
     let weight = arguments.weight(table.schema())?.map(|column| column.name);

@@ -1,36 +1,38 @@
-//! A generalized linear model, fitted by passes that read the weights, the response, the numeric
-//! predictors and the text ones.
+//! A generalized linear model, fitted by passes over the source's rows.
 
-use std::collections::BTreeSet;
+pub(crate) mod formula;
+mod passes;
+mod predictors;
 
-use arrow::array::{ArrayRef, AsArray};
+use std::slice;
+
 use arrow::datatypes::DataType;
-use datafusion::common::{Result, resources_err};
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, ident};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder, cast, ident};
 use itertools::{Itertools, chain, izip};
-use serde::{Deserialize, Serialize};
-use synopsis_numerics::Error;
-use synopsis_numerics::glm::{Family, Fit, Newton, Observations, Predictor, Summary, Sums, Trial};
-use synopsis_numerics::squash::Key;
+use synopsis_numerics::glm::{Family, Fit, ResponseModel, Scoring, Specification};
 
-use crate::exec::pass::Pass;
+use crate::columns::numbers::value_type;
 #[cfg(feature = "cluster")]
 use crate::exec::portable::Portable;
 use crate::exec::{PassContext, from_numerics};
-use crate::rows::keys::{self, Distinct, Groups};
-use crate::rows::{Source, floats, number};
+use crate::rows::keys::{self, Distinct};
+use crate::rows::{Source, number};
+use passes::{SummaryPass, SumsPass};
+pub(crate) use predictors::{Predictor, Predictors};
 
 /// This module's passes, for a cluster's processes to recognize.
 #[cfg(feature = "cluster")]
 pub(crate) const PASSES: &[Portable] = &[Portable::of::<SummaryPass>(), Portable::of::<SumsPass>()];
 
-/// Each variable is a name, and an expression over columns that are not qualified.
+/// The response and the offset are each a name, and an expression over columns that are not qualified.
 #[derive(Debug, Clone)]
 pub(crate) struct Regression {
-    pub family: Family,
+    pub model: ResponseModel,
     pub response: (String, Expr),
-    pub predictors: Vec<(String, Expr)>,
+    pub predictors: Predictors,
+    pub offset: Option<(String, Expr)>,
 }
 
 pub(crate) struct Estimates {
@@ -40,141 +42,84 @@ pub(crate) struct Estimates {
 }
 
 impl Regression {
+    /// Main effects under the canonical link. Text is a factor.
+    pub fn plain(
+        family: Family,
+        response: (String, Expr),
+        predictors: Vec<(String, Expr)>,
+        schema: &DFSchema,
+    ) -> Result<Self> {
+        let predictor = |(name, expr): (String, Expr)| -> Result<Predictor> {
+            Ok(Predictor { is_factor: value_type(&expr.get_type(schema)?).is_string(), name, expr })
+        };
+        let predictors = Predictors::main_effects(predictors.into_iter().map(predictor).try_collect()?);
+        Ok(Self { model: family.into(), response, predictors, offset: None })
+    }
+
     pub async fn fit(&self, context: &PassContext, table: &Source) -> Result<Estimates> {
-        let variables = chain!([self.response.clone()], self.predictors.clone()).collect_vec();
+        let predictors = self.predictors.variables.iter().map(|p| (p.name.clone(), p.expr.clone()));
+        let variables = chain!([self.response.clone()], predictors, self.offset.clone()).collect_vec();
         let complete = conjunction(variables.iter().map(|(name, _)| ident(name).is_not_null()));
         let mut source = table.select(context, variables).await?;
         if let Some(complete) = complete {
             source.plan = LogicalPlanBuilder::from(source.plan).filter(complete)?.build()?;
         }
-        let (texts, numbers): (Vec<_>, Vec<_>) =
-            self.predictors.iter().map(|(name, _)| name).partition(|name| source.is_text(name));
+        let mut estimates = self.fit_terms(context, &source, &self.predictors).await?;
+        if self.offset.is_some() {
+            // The null model keeps the offset, so its intercept has no closed form.
+            let null = self.fit_terms(context, &source, &Predictors::default()).await?;
+            estimates.fit.null_deviance = null.fit.deviance;
+        }
+        Ok(estimates)
+    }
+
+    /// `source` has a column for each variable, and no NULLs.
+    async fn fit_terms(
+        &self,
+        context: &PassContext,
+        source: &Source,
+        predictors: &Predictors,
+    ) -> Result<Estimates> {
+        let key_type = |factor: &Predictor| -> Result<DataType> {
+            let own = value_type(&source.data_type(&factor.name)?).clone();
+            Ok(if own.is_string() { DataType::Utf8View } else { own })
+        };
+        let types: Vec<DataType> = predictors.factors().map(key_type).try_collect()?;
         let inputs = chain!(
             [source.weights(), number(&self.response.0)],
-            numbers.iter().copied().map(number),
-            texts.iter().map(|&name| cast(ident(name), DataType::Utf8View))
+            predictors.numbers().map(|predictor| number(&predictor.name)),
+            self.offset.iter().map(|(name, _)| number(name)),
+            izip!(predictors.factors(), &types).map(|(factor, to)| cast(ident(&factor.name), to.clone()))
         )
         .collect_vec();
+        let offset = self.offset.as_ref().map(|_| predictors.numbers().count());
+        let model = Specification { response: self.model, products: predictors.products(), offset };
 
         let most = context.settings().max_terms;
-        let factors = Distinct { columns: texts.len(), most };
-        let pass = SummaryPass { family: self.family, numbers: numbers.len(), factors };
+        let pass = SummaryPass { model: model.clone(), factors: Distinct { columns: types.len(), most } };
         let (summary, levels) = source.fold(context, inputs.clone(), pass).await?;
         let levels = levels.into_iter().map(Vec::from_iter).collect_vec();
-
-        let (mut names, mut predictors) = (vec!["(Intercept)".to_string()], vec![]);
-        for (name, _) in &self.predictors {
-            let Some(factor) = texts.iter().position(|text| *text == name) else {
-                names.push(name.clone());
-                predictors.push(Predictor::Number);
-                continue;
-            };
-            let values = keys::values(&[DataType::Utf8View], levels[factor].iter().map(Vec::as_slice))?;
-            names.extend(
-                values[0].as_string_view().iter().flatten().skip(1).map(|level| format!("{name}{level}")),
-            );
-            predictors.push(Predictor::Factor { levels: levels[factor].len() });
+        let mut values = vec![];
+        for (data_type, keys) in izip!(&types, &levels) {
+            values.extend(keys::values(slice::from_ref(data_type), keys.iter().map(Vec::as_slice))?);
         }
-        if names.len() > most {
-            let widest = izip!(&texts, &levels).max_by_key(|(_, levels)| levels.len());
-            let remedy = widest
-                .map_or("Use fewer predictors".into(), |(name, _)| format!("Group the values of {name}"));
-            return resources_err!(
-                "the model has more than {most} terms. {remedy}, or raise synopsis.max_terms"
-            );
-        }
+        let names = predictors.names(&values, most)?;
 
-        let mut newton = Newton::new(summary, &predictors).map_err(from_numerics)?;
+        let mut scoring =
+            Scoring::new(model, summary, levels.iter().map(Vec::len).collect()).map_err(from_numerics)?;
         loop {
-            let pass = SumsPass { trial: newton.trial().clone(), levels: levels.clone() };
+            let pass = SumsPass { trial: scoring.trial().clone(), levels: levels.clone() };
             let sums = source.fold(context, inputs.clone(), pass).await?;
             let (advanced, fit) = context
                 .compute(move |control| {
-                    let fit = newton.advance(&sums, control).map_err(from_numerics)?;
-                    Ok((newton, fit))
+                    let fit = scoring.advance(&sums, control).map_err(from_numerics)?;
+                    Ok((scoring, fit))
                 })
                 .await?;
             match fit {
                 Some(fit) => return Ok(Estimates { names, fit }),
-                None => newton = advanced,
+                None => scoring = advanced,
             }
         }
-    }
-}
-
-/// Calls `add` with the observations in `dense`: the weights, the response, then the numeric predictors.
-fn observe<T>(dense: &[ArrayRef], levels: &[Vec<usize>], add: impl FnOnce(&Observations) -> T) -> T {
-    let dense = dense.iter().map(floats).collect_vec();
-    let numbers = dense[2..].iter().map(AsRef::as_ref).collect();
-    let levels = levels.iter().map(Vec::as_slice).collect();
-    add(&Observations { weights: &dense[0], response: &dense[1], numbers, levels })
-}
-
-#[derive(Serialize, Deserialize)]
-struct SummaryPass {
-    family: Family,
-    numbers: usize,
-    factors: Distinct,
-}
-
-impl Pass for SummaryPass {
-    const NAME: &str = "synopsis_glm_summary";
-    type State = (Summary, Vec<BTreeSet<Key>>);
-    type Scratch = Vec<Groups>;
-
-    fn start(&self) -> Self::State {
-        (Summary::new(self.family, self.numbers), self.factors.start())
-    }
-
-    fn add(&self, state: &mut Self::State, groups: &mut Vec<Groups>, columns: &[ArrayRef]) -> Result<()> {
-        let (dense, texts) = columns.split_at(2 + self.numbers);
-        observe(dense, &[], |observations| state.0.add(observations)).map_err(from_numerics)?;
-        self.factors.add(&mut state.1, groups, texts)
-    }
-
-    fn merge(&self, state: &mut Self::State, other: Self::State) {
-        state.0.merge(other.0);
-        self.factors.merge(&mut state.1, other.1);
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct SumsPass {
-    trial: Trial,
-    /// For each factor, in order.
-    levels: Vec<Vec<Key>>,
-}
-
-impl Pass for SumsPass {
-    const NAME: &str = "synopsis_glm_sums";
-    type State = Sums;
-    /// For each factor, its groups and the level of each.
-    type Scratch = Vec<(Groups, Vec<usize>)>;
-
-    fn start(&self) -> Sums {
-        Sums::new(&self.trial)
-    }
-
-    fn add(&self, sums: &mut Sums, scratch: &mut Self::Scratch, columns: &[ArrayRef]) -> Result<()> {
-        let (dense, texts) = columns.split_at(columns.len() - self.levels.len());
-        scratch.resize_with(texts.len(), Default::default);
-        let mut levels = vec![];
-        for (text, keys, (groups, level_of)) in izip!(texts, &self.levels, scratch) {
-            let numbers = groups.number(std::slice::from_ref(text), text.len())?;
-            for key in &groups.keys[level_of.len()..] {
-                level_of.push(keys.binary_search(key).map_err(|_| from_numerics(Error::changed_rows()))?);
-            }
-            levels.push(numbers.into_iter().map(|number| level_of[number]).collect());
-        }
-        observe(dense, &levels, |observations| sums.add(&self.trial, observations));
-        Ok(())
-    }
-
-    fn merge(&self, sums: &mut Sums, other: Sums) {
-        sums.merge(&other);
-    }
-
-    fn bytes(sums: &Sums) -> usize {
-        sums.bytes()
     }
 }

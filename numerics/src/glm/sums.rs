@@ -4,7 +4,9 @@ use itertools::{Itertools, izip};
 use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Observations};
+use super::design::Observations;
+use super::link::Mean;
+use super::specification::{ResponseModel, Specification};
 use crate::base::simd::{add_all, add_scaled, dot};
 
 /// Rows taken at a time, so that their columns stay in the cache.
@@ -12,38 +14,51 @@ const CHUNK: usize = 512;
 
 /// The point at which a pass takes its sums.
 ///
-/// Its columns are the whitened numeric ones, then an indicator for every level of every factor.
+/// Its columns are the whitened numeric ones. Then each term with indicators has a spare column, which
+/// collects the rows at a reference level, and its own columns.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Trial {
-    pub(super) family: Family,
+    pub(super) model: Specification,
+    /// Each factor's number of levels.
+    pub(super) levels: Vec<usize>,
     pub(super) whitening: Vec<Vec<f64>>,
-    /// The column of each factor's first level.
-    pub(super) first_levels: Vec<usize>,
+    /// The spare column of each term with indicators.
+    pub(super) spares: Vec<usize>,
     pub(super) coefficients: Vec<f64>,
-    /// Whether each row starts from its own response, there being no coefficients yet.
-    pub(super) starting: bool,
+    pub(super) stage: Stage,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Stage {
+    /// There are no coefficients yet, so each row starts from its own response. The deviance is that of
+    /// the response's overall `mean`.
+    Start {
+        mean: f64,
+    },
+    Scoring,
+    /// The cross-products of the observations' scores take the place of the information.
+    Sandwich {
+        grouped: bool,
+    },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sums {
     pub(super) rows: u64,
     pub(super) response_total: f64,
-    pub(super) loss: f64,
+    /// NaN if a mean is outside the family's range.
+    pub(super) deviance: f64,
+    /// Pearson's X².
+    pub(super) pearson: f64,
     pub(super) score: Vec<f64>,
     /// The lower triangle, row by row, in a square.
-    pub(super) information: Vec<f64>,
+    information: Vec<f64>,
 }
 
 impl Sums {
     pub fn new(trial: &Trial) -> Self {
         let size = trial.coefficients.len();
-        Self {
-            rows: 0,
-            response_total: 0.0,
-            loss: 0.0,
-            score: vec![0.0; size],
-            information: vec![0.0; size * size],
-        }
+        Self { score: vec![0.0; size], information: vec![0.0; size * size], ..Self::default() }
     }
 
     pub fn add(&mut self, trial: &Trial, observations: &Observations) {
@@ -55,13 +70,61 @@ impl Sums {
     pub fn merge(&mut self, other: &Self) {
         self.rows += other.rows;
         self.response_total += other.response_total;
-        self.loss += other.loss;
+        self.deviance += other.deviance;
+        self.pearson += other.pearson;
         add_all(&mut self.score, &other.score);
         add_all(&mut self.information, &other.information);
     }
 
     pub fn bytes(&self) -> usize {
         size_of_val(self.information.as_slice())
+    }
+
+    pub(super) fn information(&self, i: usize, j: usize) -> f64 {
+        self.information[i.max(j) * self.score.len() + i.min(j)]
+    }
+
+    /// Adds the rows' deviance, and returns what each gives to the score and to the information.
+    #[inline(always)]
+    fn evaluate(
+        &mut self,
+        trial: &Trial,
+        response: &[f64],
+        weights: &[f64],
+        linear: &[f64],
+    ) -> [Vec<f64>; 2] {
+        let ResponseModel { family, link, .. } = trial.model.response;
+        let (mut slopes, mut curvatures) = (vec![0.0; linear.len()], vec![0.0; linear.len()]);
+        let (mut deviance, mut pearson) = (0.0, 0.0);
+        for (&y, weight, &linear, slope, curvature) in
+            izip!(response, weights, linear, &mut slopes, &mut curvatures)
+        {
+            let at = match trial.stage {
+                Stage::Start { mean } => Some(link.linear(family.start(y)))
+                    .filter(|own| own.is_finite())
+                    .unwrap_or_else(|| link.linear(mean)),
+                _ => linear,
+            };
+            let mean = link.mean(at);
+            let (residual, precision) = (y - mean.value, family.variance(mean).recip());
+            let (score, information) =
+                (residual * mean.slope * precision, mean.slope * precision * mean.slope);
+            *slope = weight * (score + information * (at - linear));
+            *curvature = match trial.stage {
+                Stage::Sandwich { grouped: true } => (weight * score).powi(2),
+                Stage::Sandwich { grouped: false } => weight * score * score,
+                _ => weight * information,
+            };
+            pearson += weight * residual * residual * precision;
+            deviance += match trial.stage {
+                Stage::Start { mean } => weight * family.deviance(y, Mean::new(mean, 0.0)),
+                _ if family.allows(mean) => weight * family.deviance(y, mean),
+                _ => f64::NAN,
+            };
+        }
+        self.deviance += deviance;
+        self.pearson += pearson;
+        [slopes, curvatures]
     }
 }
 
@@ -78,56 +141,59 @@ impl WithSimd for Add<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { sums, trial, observations } = self;
         let size = trial.coefficients.len();
+        let (numeric, sparse): (Vec<_>, Vec<_>) = trial.model.products.iter().partition(|p| p.is_dense());
+        let numbers = numeric.iter().map(|product| product.values(observations)).collect_vec();
+        // For each term with indicators: each row's one column that is not zero, and its value there.
+        let sparse = izip!(sparse, &trial.spares)
+            .map(|(product, spare)| {
+                let columns = product.slots(observations, &trial.levels).into_iter().map(|slot| spare + slot);
+                (columns.collect_vec(), product.values(observations))
+            })
+            .collect_vec();
+
         let mut dense = vec![Vec::new(); trial.whitening.len()];
         for (chunk, weights) in observations.weights.chunks(CHUNK).enumerate() {
-            let (start, rows) = (chunk * CHUNK, weights.len());
-            let mut linear = vec![0.0; rows];
+            let rows = chunk * CHUNK..chunk * CHUNK + weights.len();
+            let sparse =
+                sparse.iter().map(|(at, values)| (&at[rows.clone()], &values[rows.clone()])).collect_vec();
+            let mut linear = match trial.model.offset {
+                Some(offset) => observations.numbers[offset][rows.clone()].to_vec(),
+                None => vec![0.0; rows.len()],
+            };
             for (column, combination, &coefficient) in
                 izip!(&mut dense, &trial.whitening, &trial.coefficients)
             {
                 column.clear();
-                column.resize(rows, combination[0]);
-                for (values, &factor) in izip!(&observations.numbers, &combination[1..]) {
-                    add_scaled(simd, column, factor, &values[start..]);
+                column.resize(rows.len(), combination[0]);
+                for (values, &factor) in izip!(&numbers, &combination[1..]) {
+                    add_scaled(simd, column, factor, &values[rows.start..]);
                 }
                 add_scaled(simd, &mut linear, coefficient, column);
             }
-            let indicated = izip!(&observations.levels, &trial.first_levels)
-                .map(|(levels, first)| {
-                    levels[start..][..rows].iter().map(|level| first + level).collect_vec()
-                })
-                .collect_vec();
-            for columns in &indicated {
-                izip!(&mut linear, columns).for_each(|(sum, &column)| *sum += trial.coefficients[column]);
+            for &(columns, values) in &sparse {
+                izip!(&mut linear, columns, values)
+                    .for_each(|(sum, &j, x)| *sum += trial.coefficients[j] * x);
             }
 
-            let (mut slopes, mut curvatures) = (vec![0.0; rows], vec![0.0; rows]);
-            let mut loss = 0.0;
-            for (row, (&y, weight)) in izip!(&observations.response[start..], weights).enumerate() {
-                let at = if trial.starting { trial.family.start(y) } else { linear[row] };
-                let (mean, variance) = trial.family.mean_and_variance(at);
-                slopes[row] = weight * (y - mean + variance * (at - linear[row]));
-                curvatures[row] = weight * variance;
-                loss += weight * trial.family.loss(y, at, mean);
-            }
-            sums.loss += loss;
-
+            let [slopes, curvatures] = sums.evaluate(trial, &observations.response[rows], weights, &linear);
+            let weigh = |values: &[f64]| izip!(values, &curvatures).map(|(x, c)| x * c).collect_vec();
             for (i, column) in dense.iter().enumerate() {
                 sums.score[i] += dot(simd, column, &slopes);
-                let weighted = izip!(column, &curvatures).map(|(x, curvature)| x * curvature).collect_vec();
+                let weighted = weigh(column);
                 for (entry, earlier) in izip!(&mut sums.information[i * size..], &dense[..=i]) {
                     *entry += dot(simd, &weighted, earlier);
                 }
-                for columns in &indicated {
-                    izip!(columns, &weighted)
-                        .for_each(|(j, product)| sums.information[j * size + i] += product);
+                for &(columns, values) in &sparse {
+                    izip!(columns, values, &weighted)
+                        .for_each(|(j, x, w)| sums.information[j * size + i] += x * w);
                 }
             }
-            for (factor, columns) in indicated.iter().enumerate() {
-                izip!(columns, &slopes).for_each(|(&i, slope)| sums.score[i] += slope);
-                for earlier in &indicated[..=factor] {
-                    izip!(columns, earlier, &curvatures)
-                        .for_each(|(i, j, c)| sums.information[i * size + j] += c);
+            for (term, &(columns, values)) in sparse.iter().enumerate() {
+                izip!(columns, values, &slopes).for_each(|(&i, x, slope)| sums.score[i] += x * slope);
+                let weighted = weigh(values);
+                for &(earlier, values) in &sparse[..=term] {
+                    izip!(columns, earlier, values, &weighted)
+                        .for_each(|(i, j, x, w)| sums.information[i * size + j] += x * w);
                 }
             }
         }

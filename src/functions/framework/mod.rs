@@ -3,6 +3,7 @@
 pub(super) mod arguments;
 pub(super) mod call;
 pub(super) mod fit;
+pub(super) mod predictors;
 pub(super) mod report;
 pub(super) mod tables;
 
