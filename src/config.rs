@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_err};
+use synopsis_numerics::fit::Limits;
 
 use crate::util::suggest::hint;
 
@@ -86,6 +87,10 @@ impl ConfigExtension for Settings {
 impl Settings {
     pub(crate) fn of(options: &ConfigOptions) -> Self {
         options.extensions.get().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn limits(self) -> Limits {
+        Limits { max_cells: self.max_cells, max_parameters: self.max_parameters }
     }
 }
 

@@ -8,25 +8,34 @@ mod diagnostics;
 mod error_model;
 mod estimator;
 pub mod fit;
-mod format;
+pub mod format;
 pub mod glm;
 mod models;
 mod pieces;
+mod sections;
 mod selection;
 pub mod squash;
 mod synopsis;
 mod table;
+mod workload;
 
 pub use base::control::{Control, Held, Memory};
 pub use base::error::{Error, Result};
 pub use diagnostics::{check, outliers};
 pub use error_model::Intervals;
 pub use estimator::Estimator;
-pub use models::{loglinear, nmf};
+pub use models::clusters::Clusters;
+pub use models::maxent::MaxEnt;
+pub use models::{Family, Model, loglinear, nmf};
 pub use pieces::{Piece, Pieces};
+pub use sections::{Section, Sections, Tag, decompress};
 pub use selection::{Candidate, Criterion, Fitted, Score};
-pub use synopsis::{Model, Synopsis};
-pub use table::{Axis, Cells, GroupIds, Margin, Measure, Ranks, Request};
+pub use synopsis::Synopsis;
+pub use table::{
+    Axis, Cells, CubeLayout, DimensionKind, DimensionLayout, GroupIds, Level, Link, Margin, MeasureLayout,
+    Ranks, Request, Value, ValueColumn,
+};
+pub use workload::{QueryShape, Workload};
 
 /// The seed of every random choice that the caller leaves open.
 pub const DEFAULT_SEED: u64 = 42;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::estimator::Estimator;
 use crate::synopsis::Synopsis;
 use crate::table::{Cells, Request};
-use crate::{Error, Result};
+use crate::{Control, Error, Result};
 
 /// A piece has at most this many codes and totals, unless that leaves it fewer than [`FEWEST_ROWS`].
 const VALUES_PER_PIECE: usize = 1 << 20;
@@ -20,20 +20,39 @@ pub struct Pieces {
     pending: Vec<(Request, Vec<u32>)>,
     max_cells: usize,
     spent: f64,
+    control: Control,
 }
 
 impl Pieces {
     /// The iterator fails once it has looked at more than `max_cells` cells.
     pub fn new(synopsis: Arc<Synopsis>, request: Request, max_cells: usize) -> Self {
         let (shape, firsts) = (request.shape(), vec![0; request.axes.len()]);
-        Self { synopsis, shape, pending: vec![(request, firsts)], max_cells, spent: 0.0 }
+        Self {
+            synopsis,
+            shape,
+            pending: vec![(request, firsts)],
+            max_cells,
+            spent: 0.0,
+            control: Control::default(),
+        }
+    }
+
+    /// Lets `control` stop the models that are fitted for the answer, and bound their memory.
+    pub fn under(self, control: Control) -> Self {
+        Self { control, ..self }
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control
     }
 
     /// Fails at once if the iterator may fail later for its size. Gives a bound on the rows to come.
     ///
     /// The floor is no help here: facts spread so thinly that it hides most of them make no useful answer.
     pub fn check_size(&self) -> Result<f64> {
-        let rows = |request: &Request| self.synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() });
+        let rows = |request: &Request| {
+            self.synopsis.rows_at_most(&Request { floor: 0.0, ..request.clone() }, &self.control)
+        };
         let rows = self.pending.iter().map(|(request, _)| rows(request)).sum();
         self.within_limit(rows).map(|()| rows)
     }
@@ -59,11 +78,12 @@ pub struct Piece {
     request: Request,
     /// The first class of each axis.
     firsts: Vec<u32>,
+    control: Control,
 }
 
 impl Piece {
     pub fn cells(self) -> Result<Cells> {
-        let mut cells = self.synopsis.marginal(&self.request)?;
+        let mut cells = self.synopsis.marginal(&self.request, &self.control)?;
         for (codes, first) in cells.codes.iter_mut().zip(self.firsts).filter(|(_, first)| *first > 0) {
             codes.iter_mut().for_each(|code| *code += first);
         }
@@ -78,7 +98,7 @@ impl Iterator for Pieces {
         let (mut request, firsts) = self.pending.pop()?;
         let most_rows = (VALUES_PER_PIECE / (request.axes.len() + 1)).max(FEWEST_ROWS) as f64;
         loop {
-            let rows = self.synopsis.rows_at_most(&request);
+            let rows = self.synopsis.rows_at_most(&request, &self.control);
             // An exact answer is no larger than the stored margin that gives it.
             let small = rows <= most_rows || self.synopsis.is_exact(&request);
             let Some(split) = request.axes.iter().position(|axis| !small && axis.classes > 1) else {
@@ -88,6 +108,7 @@ impl Iterator for Pieces {
                     shape: self.shape.clone(),
                     request,
                     firsts,
+                    control: self.control.clone(),
                 };
                 return Some(
                     self.within_limit(self.spent).inspect_err(|_| self.pending.clear()).map(|()| piece),

@@ -1,7 +1,8 @@
 //! How well a model fits, and the record of a search among models.
 
-use serde::{Deserialize, Serialize};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
+
+use crate::sections::Sections;
 
 /// The price of a free parameter when models are compared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,7 +21,7 @@ impl Criterion {
 }
 
 /// A model's deviance and size.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Score {
     /// Free parameters.
     pub parameters: f64,
@@ -57,7 +58,7 @@ impl Score {
 }
 
 /// A model that selection tried.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Candidate {
     /// A formula, or the like.
     pub model: String,
@@ -66,7 +67,7 @@ pub struct Candidate {
 }
 
 /// A model, and what its fit found out.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Fitted<M> {
     pub model: M,
     /// The model in a few words, as in [`Candidate::model`].
@@ -78,9 +79,25 @@ pub struct Fitted<M> {
     pub converged: bool,
     /// Every candidate in the order tried; only the model itself if there was no search.
     pub search: Vec<Candidate>,
+    /// Further findings, which the cube's file keeps until the cube is updated.
+    pub sections: Sections,
 }
 
 impl<M> Fitted<M> {
+    /// A model of which only the number of free `parameters` is known so far.
+    pub(crate) fn new(model: M, parameters: f64) -> Self {
+        Self {
+            model,
+            description: String::new(),
+            score: Score { parameters, g2: f64::NAN },
+            nonzero_parameters: parameters,
+            log_likelihood: f64::NAN,
+            converged: true,
+            search: vec![],
+            sections: Sections::default(),
+        }
+    }
+
     pub fn map<N>(self, convert: impl FnOnce(M) -> N) -> Fitted<N> {
         let findings = self.with(());
         findings.with(convert(self.model))
@@ -95,8 +112,9 @@ impl<M> Fitted<M> {
     /// The same findings, of another form of the model.
     pub(crate) fn with<N>(&self, model: N) -> Fitted<N> {
         let Self { score, nonzero_parameters, log_likelihood, converged, .. } = *self;
-        let (description, search) = (self.description.clone(), self.search.clone());
-        Fitted { model, description, score, nonzero_parameters, log_likelihood, converged, search }
+        let (description, search, sections) =
+            (self.description.clone(), self.search.clone(), self.sections.clone());
+        Fitted { model, description, score, nonzero_parameters, log_likelihood, converged, search, sections }
     }
 }
 

@@ -1,54 +1,57 @@
-//! What a cube stores: exact margins, and a model for the requests that none of them covers.
+//! What a cube stores: exact margins, a model for the requests that none of them covers, and its error bars.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::error_model::{Calibration, Intervals};
+use crate::base::error::require;
+use crate::base::lazy::Lazy;
+use crate::error_model::{Calibration, Intervals, Subject};
 use crate::estimator::Estimator;
-use crate::fit::Budget;
-use crate::models::loglinear::LogLinear;
-use crate::models::maxent::local_fit::Joins;
-use crate::models::nmf::Nmf;
+use crate::models::{Family, Model};
 use crate::selection::{Criterion, Fitted, Score};
-use crate::table::{Cells, Dims, Margin, Request, maximal, smallest, take};
+use crate::table::{Cells, Link, Margin, MarginSet, Request};
 use crate::{Control, Result};
 
+/// What is known of all of a cube's cells together.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Totals {
+    pub facts: f64,
+    /// For each measure, the total size of the cells' sums.
+    pub magnitudes: Vec<f64>,
+    pub links: Vec<Link>,
+}
+
+impl Totals {
+    pub fn of(cells: &Cells) -> Self {
+        let measure = |m| (cells.magnitude(m), Link::of(cells.sum(m)));
+        let (magnitudes, links) = (0..cells.measures()).map(measure).unzip();
+        Self { facts: cells.total(), magnitudes, links }
+    }
+}
+
+/// What `cube_fit` was allowed, which later updates keep to.
 #[derive(Debug, Clone)]
-pub enum Model {
-    /// Nothing but the exact margins. They are joined anew for each set of dimensions.
-    Margins,
-    Nmf(Nmf),
-    LogLinear(LogLinear),
+pub(crate) struct Budget {
+    /// The bytes beyond those of the smallest model. A fit to an error has no limit.
+    pub spare: usize,
+    /// The dimensions of each margin that must be exact.
+    pub exact: Vec<Vec<usize>>,
+    /// The dimensions', for descriptions.
+    pub names: Vec<String>,
 }
 
-impl Model {
-    pub fn nmf(&self) -> Option<&Nmf> {
-        if let Self::Nmf(nmf) = self { Some(nmf) } else { None }
-    }
-
-    pub fn loglinear(&self) -> Option<&LogLinear> {
-        if let Self::LogLinear(model) = self { Some(model) } else { None }
-    }
-}
-
+/// A fitted cube, over member codes. One that came from a file decodes its parts as requests need them.
 #[derive(Debug, Clone)]
 pub struct Synopsis {
-    pub(crate) shape: Vec<usize>,
-    pub(crate) facts: f64,
-    /// For each measure, the total size of the cells' sums.
-    pub(crate) magnitudes: Vec<f64>,
-    /// For each measure, whether no cell's sum is negative. Its effects then multiply rather than add.
-    pub(crate) scales: Vec<bool>,
-    /// Every one-way margin is among them. Each is coded against those before it, so parts come first.
-    pub(crate) margins: Vec<Margin>,
-    pub(crate) fit: Fitted<Model>,
+    pub(crate) totals: Totals,
+    /// Every one-way margin is among them.
+    pub(crate) margins: MarginSet,
+    pub(crate) model: Arc<Lazy<Model>>,
+    pub(crate) fit: Fitted<Family>,
     pub(crate) calibration: Calibration,
     /// `None` unless `cube_fit` chose the model.
-    pub(crate) allowance: Option<Budget>,
-    pub(crate) joins: Arc<Joins>,
+    pub(crate) budget: Option<Budget>,
 }
 
 impl Synopsis {
@@ -58,37 +61,49 @@ impl Synopsis {
             control.check()?;
             Ok(Margin { dimensions: vec![dimension], cells: cells.margin(&[dimension]) })
         };
-        let margins = (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?;
+        let one_way: Vec<_> = (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?;
+        let mut margins = MarginSet::new(&cells.shape);
+        one_way.into_iter().for_each(|margin| margins.push(margin, false));
         control.advance(0.1);
-        Self::uncalibrated(cells, margins, fit).calibrated(cells, &control.part(0.9))
+        Self::uncalibrated(Totals::of(cells), margins, fit).calibrated(cells, &control.part(0.9))
     }
 
-    pub(crate) fn uncalibrated(cells: &Cells, margins: Vec<Margin>, fit: Fitted<Model>) -> Self {
-        Self {
-            shape: cells.shape.clone(),
-            facts: cells.total(),
-            magnitudes: cells.measures.iter().map(|measure| measure.magnitude()).collect(),
-            scales: cells.measures.iter().map(|measure| measure.is_never_negative()).collect(),
-            margins,
-            fit,
-            calibration: Calibration::default(),
-            allowance: None,
-            joins: Arc::default(),
-        }
+    pub(crate) fn uncalibrated(totals: Totals, margins: MarginSet, fit: Fitted<Model>) -> Self {
+        let (fit, model) = (fit.with(fit.model.family()), Arc::new(Lazy::Ready(fit.model)));
+        Self { totals, margins, model, fit, calibration: Calibration::default(), budget: None }
     }
 
     pub(crate) fn calibrated(self, cells: &Cells, control: &Control) -> Result<Self> {
-        Ok(Self { calibration: Calibration::new(cells, &self, control)?, ..self })
+        Ok(Self { calibration: Calibration::new(cells, &self.subject(), control)?, ..self })
+    }
+
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        let adds_up = self.fit.model != Family::Clusters
+            && self.margins.iter().all(|entry| entry.dimensions.len() == 1);
+        // In step with the cost of the fit. Errors vary most by the query's shape beside wide margins.
+        let effort = match self.fit.model {
+            _ if !adds_up => 4,
+            Family::Nmf => 2,
+            _ => 1,
+        };
+        Subject { model: self, shape: self.shape(), facts: self.facts(), adds_up, effort }
     }
 
     /// The family of the model, in a word.
     pub fn kind(&self) -> &'static str {
         match self.fit.model {
-            Model::Margins if self.margins.iter().any(|m| m.dimensions.len() == self.shape.len()) => "exact",
-            Model::Margins => "margins",
-            Model::Nmf(_) => "nmf",
-            Model::LogLinear(_) => "loglinear",
+            Family::MaxEnt if self.margins.smallest(&Vec::from_iter(0..self.shape().len())).is_some() => {
+                "exact"
+            }
+            Family::MaxEnt => "margins",
+            Family::Clusters | Family::Nmf => "nmf",
+            Family::LogLinear => "loglinear",
         }
+    }
+
+    /// Fails only for a file that is damaged behind its checksums.
+    pub fn model(&self) -> Result<&Model> {
+        self.model.get()
     }
 
     /// Error bars for an inexact answer that groups by some dimensions, and touches others only to filter.
@@ -96,120 +111,78 @@ impl Synopsis {
         self.calibration.intervals(grouped, filtered)
     }
 
+    /// Error bars for the answer to a request that groups by some of its dimensions, and only filters on the others.
+    pub fn intervals_for(&self, request: &Request, grouped: &[usize]) -> Intervals {
+        let filtered: Vec<_> = request.dimensions().into_iter().filter(|d| !grouped.contains(d)).collect();
+        self.intervals(grouped, &filtered)
+    }
+
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.margins.shape
     }
 
     pub fn facts(&self) -> f64 {
-        self.facts
+        self.totals.facts
     }
 
     /// The cells of the whole cube, empty ones included.
     pub fn cells(&self) -> f64 {
-        self.shape.iter().map(|&members| members as f64).product()
+        self.shape().iter().map(|&members| members as f64).product()
     }
 
     pub fn measures(&self) -> usize {
-        self.magnitudes.len()
+        self.totals.magnitudes.len()
     }
 
     /// No observed sum of the measure is larger than this.
     pub fn magnitude(&self, measure: usize) -> f64 {
-        self.magnitudes[measure]
+        self.totals.magnitudes[measure]
     }
 
-    pub fn fit(&self) -> &Fitted<Model> {
+    pub fn fit(&self) -> &Fitted<Family> {
         &self.fit
     }
 
     /// AIC or BIC of a model of this cube.
     pub fn information(&self, score: Score, criterion: Criterion) -> f64 {
-        score.information(criterion, self.cells(), self.facts)
-    }
-
-    /// Whether joins of the margins answer what none of them covers.
-    pub(crate) fn is_joined(&self) -> bool {
-        matches!(self.fit.model, Model::Margins) || self.clusters().is_some()
-    }
-
-    /// Whether all answers are sums of one table.
-    pub(crate) fn adds_up(&self) -> bool {
-        self.margins.iter().all(|margin| margin.dimensions.len() == 1) && self.clusters().is_none()
-    }
-
-    /// Asks the model for `request`. `ask` also gets the margins whose zeros the model keeps by itself.
-    fn ask<T>(
-        &self,
-        request: &Request,
-        ask: impl FnOnce(&dyn Estimator, &Request, &[Dims]) -> Result<T>,
-    ) -> Result<T> {
-        match &self.fit.model {
-            Model::Nmf(nmf) if self.clusters().is_none() => ask(nmf, request, &[]),
-            Model::LogLinear(model) => ask(model, request, &[]),
-            Model::Margins | Model::Nmf(_) => {
-                let join = self.join(Dims::of(request.dimensions()))?;
-                ask(&join.model, &join.translate(request), &join.terms)
-            }
-        }
-    }
-
-    /// Whether each row of an answer has facts in every exact margin that is not among the `kept`.
-    fn possible(&self, request: &Request, codes: &[Vec<u32>], kept: &[Dims]) -> Vec<bool> {
-        let mut possible = vec![true; codes.first().map_or(0, Vec::len)];
-        let wide =
-            self.margins.iter().filter(|margin| margin.dimensions.len() > 1).map(Margin::dims).collect_vec();
-        if !wide.is_empty() {
-            let touched = Dims::of(request.dimensions());
-            let parts = wide.into_iter().map(|dims| dims & touched).filter(|part| part.len() > 1);
-            for part in maximal(parts).into_iter().filter(|part| !kept.contains(part)) {
-                let margin = smallest(&self.margins, &part.iter().collect_vec()).expect("it is part of one");
-                margin.rule_out(&request.axes, codes, &mut possible);
-            }
-        }
-        possible
+        score.information(criterion, self.cells(), self.facts())
     }
 }
 
+/// An NMF knows nothing of the margins beside it, so the groups that those rule out are dropped here.
 impl Estimator for Synopsis {
-    fn marginal(&self, request: &Request) -> Result<Cells> {
-        if let Some(margin) = smallest(&self.margins, &request.dimensions()) {
-            return Ok(margin.marginal(&request.axes, &request.measures));
+    fn marginal(&self, request: &Request, control: &Control) -> Result<Cells> {
+        require(request.extremes.is_empty(), "the cube does not know these minima and maxima")?;
+        if let Some(entry) = self.margins.smallest(&request.dimensions()) {
+            return Ok(self.margins.read(entry)?.marginal(&request.axes, &request.measures));
         }
-        self.ask(request, |model, own, kept| {
-            let cells = model.marginal(own)?;
-            let possible = self.possible(request, &cells.codes, kept);
-            if !possible.contains(&false) {
-                return Ok(cells);
-            }
-            Ok(cells.take(&(0..).zip(possible).filter_map(|(row, kept)| kept.then_some(row)).collect_vec()))
-        })
+        match self.model()? {
+            Model::Nmf(nmf) => self.margins.without_impossible(request, nmf.marginal(request, control)?, &[]),
+            model => model.estimator().marginal(request, control),
+        }
     }
 
-    fn rows_at_most(&self, request: &Request) -> f64 {
-        let rows = match smallest(&self.margins, &request.dimensions()) {
-            Some(margin) => Ok(request.combinations().min(margin.cells.len() as f64)),
-            None => self.ask(request, |model, request, _| Ok(model.rows_at_most(request))),
-        };
-        rows.unwrap_or(request.combinations())
+    fn rows_at_most(&self, request: &Request, control: &Control) -> f64 {
+        match self.margins.smallest(&request.dimensions()) {
+            Some(entry) => request.combinations().min(entry.rows as f64),
+            // A damaged model gives no rows, and `marginal` says why.
+            None => self.model().map_or(0.0, |model| model.estimator().rows_at_most(request, control)),
+        }
     }
 
     fn is_exact(&self, request: &Request) -> bool {
-        smallest(&self.margins, &request.dimensions()).is_some()
-            || self.fit.model.loglinear().is_some_and(|model| model.is_exact(request))
+        if !request.extremes.is_empty() {
+            return false;
+        }
+        self.margins.smallest(&request.dimensions()).is_some()
+            || self.fit.model == Family::LogLinear
+                && self.model().is_ok_and(|model| model.estimator().is_exact(request))
     }
 
     fn expected(&self, codes: &[Vec<u32>], control: &Control) -> Result<Vec<f64>> {
-        let request = Request::margin(&self.shape, &(0..self.shape.len()).collect_vec());
-        self.ask(&request, |model, _, kept| {
-            let mut columns = Cow::Borrowed(codes);
-            if let Some(clusters) =
-                self.clusters().filter(|_| Dims::union(kept.iter().copied()).len() > codes.len())
-            {
-                columns.to_mut().push(take(&clusters.labels(), &codes[clusters.axis.dimension]));
-            }
-            let cells =
-                model.expected(&columns, control)?.into_iter().zip(self.possible(&request, codes, kept));
-            Ok(cells.map(|(facts, possible)| if possible { facts } else { 0.0 }).collect())
-        })
+        match self.model()? {
+            Model::Nmf(nmf) => self.margins.zero_impossible(codes, nmf.expected(codes, control)?, &[]),
+            model => model.estimator().expected(codes, control),
+        }
     }
 }

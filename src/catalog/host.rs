@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
 
-use super::store::StoredSchema;
+use super::stored_schema::StoredSchema;
 
 #[derive(Debug, Default)]
 pub(crate) struct Host {

@@ -3,8 +3,9 @@
 mod host;
 mod registry;
 mod store;
+mod stored_schema;
 
 pub(crate) use host::Host;
 pub(crate) use registry::{Destination, all_cubes};
 pub use store::Store;
-pub(crate) use store::StoredSchema;
+pub(crate) use stored_schema::StoredSchema;

@@ -10,7 +10,8 @@ use futures::FutureExt;
 use itertools::Itertools;
 
 use super::host::Host;
-use super::store::{COMMITS, Over, StoredSchema, path_of};
+use super::store::{COMMITS, Over, path_of};
+use super::stored_schema::StoredSchema;
 use crate::cube::{Cube, CubeTable};
 use crate::exec::{block_on, compute, from_numerics};
 

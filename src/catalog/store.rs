@@ -1,15 +1,13 @@
 //! Keeps a schema's cubes in an object store or a folder, one file each.
 //!
-//! Cubes are read when the store is opened and then served from memory. A change reaches the file
-//! first and the catalog second, so whatever a query has seen survives a crash.
+//! Files are read and their checksums checked when the store is opened. A cube is decoded when it is first named. A
+//! change reaches the file first and the catalog second, so whatever a query has seen survives a crash.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::{DataFusionError, Result, exec_err};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -18,12 +16,13 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use parking_lot::Mutex;
 
-use crate::cube::{Cube, CubeTable};
-use crate::exec::{block_on, compute};
+use crate::cube::Cube;
 
 const EXTENSION: &str = ".cube";
 /// File systems take names of 255 bytes, so a longer name goes on in a subfolder.
 const PART_BYTES: usize = 200;
+/// Files are fetched this many at a time, since a remote one is mostly waited for.
+const PARALLEL_READS: usize = 16;
 const MOST_NAME_BYTES: usize = 1000;
 
 /// Held while a cube's file and its catalog entry change, so that the two always agree. One lock
@@ -40,8 +39,9 @@ pub struct Store {
     folder: Option<PathBuf>,
     /// What each file was when this process last read or wrote it.
     versions: Mutex<HashMap<String, UpdateVersion>>,
-    opened: Mutex<Vec<CubeTable>>,
-    damaged: BTreeMap<String, String>,
+    /// The files of the cubes that have not been named yet, or else why they could not be decoded when they were.
+    pub(super) unopened: Mutex<BTreeMap<String, Result<Vec<u8>, String>>>,
+    pub(super) damaged: BTreeMap<String, String>,
 }
 
 /// What a write may find in its file's place.
@@ -57,29 +57,26 @@ impl Store {
     ///
     /// The store must support conditional puts, as S3, GCS and Azure do. For local files use [`Self::in_folder`].
     pub async fn open(objects: Arc<dyn ObjectStore>) -> Result<Self> {
-        let (versions, opened) = Default::default();
-        let mut store = Self { objects, folder: None, versions, opened, damaged: BTreeMap::new() };
-        let files: Vec<ObjectMeta> = store.objects.list(None).try_collect().await?;
-        let files = files.into_iter().filter_map(|file| Some((name_of(&file.location)?, file.location)));
-        let read = async |(name, path): (String, Path)| (store.read(&name, &path).await, name, path);
-        let cubes: Vec<_> =
-            stream::iter(files).map(read).buffered(rayon::current_num_threads()).collect().await;
-        for (cube, name, path) in cubes {
-            match cube {
-                Ok(cube) => store.opened.lock().push(CubeTable::new(&name, Arc::new(cube))),
+        let paths = objects.list(None).map_ok(|file| file.location).try_collect().await?;
+        Ok(Self::of_files(objects, paths).await)
+    }
+
+    async fn of_files(objects: Arc<dyn ObjectStore>, paths: Vec<Path>) -> Self {
+        let (versions, unopened, damaged) = Default::default();
+        let mut store = Self { objects, folder: None, versions, unopened, damaged };
+        let files = paths.into_iter().filter_map(|path| Some((name_of(&path)?, path)));
+        let read = async |(name, path): (String, Path)| (store.read(&name, &path).await, name);
+        let files: Vec<_> = stream::iter(files).map(read).buffered(PARALLEL_READS).collect().await;
+        for (bytes, name) in files {
+            match bytes {
+                Ok(bytes) => _ = store.unopened.get_mut().insert(name, Ok(bytes)),
                 // Another process has dropped it since the listing.
                 Err(DataFusionError::ObjectStore(error))
                     if matches!(*error, object_store::Error::NotFound { .. }) => {}
-                Err(error) => {
-                    let cause = error.message();
-                    let message = format!(
-                        "the cube {name} cannot be opened: {cause}. Its file {path} is left as it is"
-                    );
-                    store.damaged.insert(name, message);
-                }
+                Err(error) => _ = store.damaged.insert(name.clone(), problem(&name, &error)),
             }
         }
-        Ok(store)
+        store
     }
 
     /// Reads every cube in a local folder, which is created if need be.
@@ -88,8 +85,8 @@ impl Store {
         let context =
             |error: DataFusionError| error.context(format!("cannot use {} as a store", folder.display()));
         fs::create_dir_all(&folder).map_err(|error| context(error.into()))?;
-        let store =
-            Self::open(Arc::new(LocalFileSystem::new_with_prefix(&folder)?)).await.map_err(context)?;
+        let paths = local_files(&folder, "").map_err(|error| context(error.into()))?;
+        let store = Self::of_files(Arc::new(LocalFileSystem::new_with_prefix(&folder)?), paths).await;
         Ok(Self { folder: Some(folder.canonicalize()?), ..store })
     }
 
@@ -98,11 +95,11 @@ impl Store {
         self.damaged.values().map(String::as_str)
     }
 
-    async fn read(&self, name: &str, path: &Path) -> Result<Cube> {
+    async fn read(&self, name: &str, path: &Path) -> Result<Vec<u8>> {
         let file = self.objects.get(path).await?;
         self.versions.lock().insert(name.to_string(), version_of(&file.meta));
         let bytes = file.bytes().await?;
-        compute(move |_| Cube::from_bytes(&bytes)).await
+        Cube::verify(&bytes).map(|()| bytes.into())
     }
 
     /// Writes a cube's file whole or not at all.
@@ -162,7 +159,7 @@ impl Store {
         self.versions.lock().contains_key(name)
     }
 
-    async fn remove(&self, name: &str) -> Result<()> {
+    pub(super) async fn remove(&self, name: &str) -> Result<()> {
         if !self.has_file(name) {
             return Ok(());
         }
@@ -173,6 +170,26 @@ impl Store {
         };
         self.folder.iter().try_for_each(|folder| sync_folders(folder, &folder.join(path.as_ref())))
     }
+}
+
+pub(super) fn problem(name: &str, error: &DataFusionError) -> String {
+    let (cause, path) = (error.message(), path_of(name).unwrap_or_default());
+    format!("the cube {name} cannot be opened: {cause}. Its file {path} is left as it is")
+}
+
+/// The files in a folder whose paths may be a cube's. `object_store`'s own listing fails at the first odd name.
+fn local_files(folder: &std::path::Path, prefix: &str) -> std::io::Result<Vec<Path>> {
+    let mut paths = vec![];
+    for entry in fs::read_dir(folder.join(prefix))? {
+        let entry = entry?;
+        let Ok(name) = entry.file_name().into_string() else { continue };
+        if !entry.path().is_dir() {
+            paths.extend(Path::parse(format!("{prefix}{name}")));
+        } else if name.len() == PART_BYTES && prefix.len() < 3 * MOST_NAME_BYTES {
+            paths.extend(local_files(folder, &format!("{prefix}{name}/"))?);
+        }
+    }
+    Ok(paths)
 }
 
 fn version_of(file: &ObjectMeta) -> UpdateVersion {
@@ -221,60 +238,4 @@ fn name_of(path: &Path) -> Option<String> {
     String::from_utf8(bytes)
         .ok()
         .filter(|name| !name.is_empty() && path_of(name).is_ok_and(|own| own == *path))
-}
-
-/// The host's schema with a store behind it. `DROP TABLE` reaches nothing but a schema.
-#[derive(Debug)]
-pub(crate) struct StoredSchema {
-    pub tables: Arc<dyn SchemaProvider>,
-    pub store: Store,
-    /// The catalog and the name of this schema.
-    pub place: (String, String),
-}
-
-impl StoredSchema {
-    pub fn new(tables: Arc<dyn SchemaProvider>, store: Store, place: (String, String)) -> Result<Self> {
-        for cube in store.opened.lock().drain(..) {
-            tables.register_table(cube.name().to_string(), Arc::new(cube))?;
-        }
-        Ok(Self { tables, store, place })
-    }
-}
-
-#[async_trait]
-impl SchemaProvider for StoredSchema {
-    fn owner_name(&self) -> Option<&str> {
-        self.tables.owner_name()
-    }
-
-    fn table_names(&self) -> Vec<String> {
-        self.tables.table_names()
-    }
-
-    fn table_exist(&self, name: &str) -> bool {
-        self.tables.table_exist(name)
-    }
-
-    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        match (self.tables.table(name).await?, self.store.damaged.get(name)) {
-            (None, Some(problem)) => exec_err!("{problem}"),
-            (table, _) => Ok(table),
-        }
-    }
-
-    fn register_table(
-        &self,
-        name: String,
-        table: Arc<dyn TableProvider>,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
-        self.tables.register_table(name, table)
-    }
-
-    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let _commits = COMMITS.lock();
-        if !self.store.damaged.contains_key(name) {
-            block_on(self.store.remove(name))?;
-        }
-        self.tables.deregister_table(name)
-    }
 }

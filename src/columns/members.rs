@@ -46,6 +46,11 @@ impl Encoder {
         self.values.len()
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.values.size()
+    }
+
     /// The distinct values, by code.
     pub fn finish(mut self) -> Result<ArrayRef> {
         if self.values.is_empty() {

@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use synopsis_numerics::{Cells, Control, Model, Synopsis, fit, loglinear, nmf};
 
-use super::Columns;
+use super::columns::Columns;
 use super::file::bytes_beside_model;
 use crate::columns::formula::spelled;
 use crate::config::Settings;
@@ -48,7 +48,14 @@ impl Method {
                 fit.and_then(|fit| calibrated(fit.map(Model::LogLinear)))
             }
             Self::Auto(options) => {
-                fit::fit(cells, &names, bytes_beside_model(columns, source)?, &options, control)
+                let other_bytes = bytes_beside_model(columns, source)?;
+                let inputs = fit::Inputs {
+                    layout: columns.layout(),
+                    other_bytes,
+                    limits: settings.limits(),
+                    ..fit::Inputs::default()
+                };
+                fit::fit(cells, &inputs, &options, control)
             }
         };
         synopsis.map_err(from_numerics)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast as cast_array;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, FieldRef, Float64Type};
 use datafusion::common::{Column, Result, exec_err, plan_err, resources_err};
@@ -10,14 +10,14 @@ use datafusion::functions::math::expr_fn::round;
 use datafusion::functions_aggregate::expr_fn::{count, sum};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
 use futures::TryStreamExt;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
-use synopsis_numerics::{Cells, Control, Measure};
+use synopsis_numerics::Cells;
 
-use super::{Columns, Dimension};
+use super::columns::{Columns, Dimension};
 use crate::columns::members::{Encoder, sort_members};
 use crate::columns::numbers::{checked_number, checked_weight, expect_numeric, scale, value_type};
-use crate::exec::{PassContext, compute, from_numerics};
+use crate::exec::{PassContext, WORKING_COPIES, compute, from_numerics};
 
 /// Which cells to read.
 #[derive(Debug, Clone)]
@@ -26,6 +26,18 @@ pub(crate) struct CellQuery {
     pub dimensions: Vec<Column>,
     pub measures: Vec<Column>,
     pub weight: Option<Column>,
+}
+
+/// The aggregate's rows in the order in which they came, with members numbered likewise.
+struct Codes {
+    encoders: Vec<Encoder>,
+    members: Vec<Vec<u32>>,
+    /// The facts, then a count and a sum for each measure.
+    numbers: Vec<Vec<f64>>,
+    /// The memory that all the rows take.
+    bytes: usize,
+    /// Whether the pool refused some of that, so that rows are missing here.
+    was_refused: bool,
 }
 
 impl CellQuery {
@@ -60,14 +72,35 @@ impl CellQuery {
 
     /// The table's non-empty cells. Each dimension's members are in sort order.
     pub async fn read(&self, context: &PassContext) -> Result<(Columns, Cells)> {
-        let max_cells = context.settings().max_cells;
-        let mut stream = context.run(&self.plan()?).await?;
-        let (mut batches, mut rows) = (vec![], 0);
-        let mut memory = context.control().hold(0).map_err(from_numerics)?;
+        let control = context.control();
+        let mut memory = control.hold(0).map_err(from_numerics)?;
+        let mut codes = self.collect(context, |bytes| memory.grow(bytes).is_ok()).await?;
+        if codes.was_refused {
+            // The aggregate held the pool, and may do with less. Now that the whole need is known, either that is
+            // refused by its size, or the cells claim their part before the aggregate can.
+            drop(memory);
+            drop(control.hold(WORKING_COPIES * codes.bytes).map_err(from_numerics)?);
+            memory = control.hold(codes.bytes).map_err(from_numerics)?;
+            codes = self.collect(context, |_| true).await?;
+        }
+        // For the sorted copy.
+        memory.grow(codes.bytes).map_err(from_numerics)?;
+        let query = self.clone();
+        compute(move |_| query.sorted(codes)).await
+    }
+
+    /// Runs the aggregate, and asks to `claim` the bytes of each batch's codes. Once that fails, it only counts them.
+    async fn collect(&self, context: &PassContext, mut claim: impl FnMut(usize) -> bool) -> Result<Codes> {
+        let (width, max_cells) = (self.dimensions.len(), context.settings().max_cells);
+        let encoders = self
+            .dimensions
+            .iter()
+            .map(|column| Encoder::new(self.field(column)?.data_type()))
+            .try_collect()?;
+        let (members, numbers) = (vec![vec![]; width], vec![vec![]; 1 + 2 * self.measures.len()]);
+        let mut codes = Codes { encoders, members, numbers, bytes: 0, was_refused: false };
+        let (mut stream, mut rows) = (context.run(&self.plan()?).await?, 0);
         while let Some(batch) = stream.try_next().await? {
-            // The batches are slices of larger arrays. Their codes and the sorted copy are no larger again.
-            let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
-            memory.grow(2 * sizes.sum::<Result<usize, _>>()?).map_err(from_numerics)?;
             rows += batch.num_rows();
             if rows > max_cells {
                 return resources_err!(
@@ -75,10 +108,21 @@ impl CellQuery {
                      or raise synopsis.max_cells"
                 );
             }
-            batches.push(batch);
+            if !codes.was_refused {
+                for (encoder, members, values) in
+                    izip!(&mut codes.encoders, &mut codes.members, batch.columns())
+                {
+                    encoder.encode(values, members)?;
+                }
+                izip!(&batch.columns()[width..], &mut codes.numbers)
+                    .try_for_each(|(sums, numbers)| append_units(sums, numbers))?;
+            }
+            let bytes = rows * (4 * width + 8 * codes.numbers.len())
+                + codes.encoders.iter().map(Encoder::bytes).sum::<usize>();
+            codes.was_refused = codes.was_refused || !claim(bytes.saturating_sub(codes.bytes));
+            codes.bytes = codes.bytes.max(bytes);
         }
-        let query = self.clone();
-        compute(move |control| query.encode(batches, control)).await
+        Ok(codes)
     }
 
     /// Nullable whatever the table says, since rows added later may have NULLs.
@@ -111,35 +155,22 @@ impl CellQuery {
         LogicalPlanBuilder::from(self.table.clone()).aggregate(groups, aggregates)?.build()
     }
 
-    fn encode(&self, batches: Vec<RecordBatch>, control: &Control) -> Result<(Columns, Cells)> {
-        let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        let column = |index: usize| batches.iter().map(move |batch| batch.column(index));
-        let dimension = |(index, name): (usize, &Column)| {
-            let field = self.field(name)?;
-            let (mut encoder, mut codes) = (Encoder::new(field.data_type())?, Vec::with_capacity(rows));
-            for values in column(index) {
-                control.check().map_err(from_numerics)?;
-                encoder.encode(values, &mut codes)?;
-            }
-            let members = sort_members(&encoder.finish()?, &mut codes)?;
-            Ok((Dimension { field, members }, codes))
+    fn sorted(&self, Codes { encoders, mut members, numbers, .. }: Codes) -> Result<(Columns, Cells)> {
+        let dimension = |((name, encoder), codes): ((&Column, Encoder), &mut Vec<u32>)| {
+            Ok(Dimension { field: self.field(name)?, members: sort_members(&encoder.finish()?, codes)? })
         };
-        let (dimensions, codes): (Vec<_>, _) =
-            self.dimensions.par_iter().enumerate().map(dimension).collect::<Result<(_, _)>>()?;
-
-        let numbers = |index: usize| -> Result<Vec<f64>> {
-            let mut numbers = Vec::with_capacity(rows);
-            column(dimensions.len() + index).try_for_each(|values| append_units(values, &mut numbers))?;
-            Ok(numbers)
-        };
-        let measure = |m: usize| Ok(Measure { count: numbers(2 * m + 1)?, sum: numbers(2 * m + 2)? });
-        let unsorted = Cells {
-            shape: dimensions.iter().map(|dimension| dimension.members.len()).collect(),
-            codes,
-            facts: numbers(0)?,
-            measures: (0..self.measures.len()).map(measure).collect::<Result<_>>()?,
-        };
-        drop(batches);
+        let dimensions: Vec<_> = self
+            .dimensions
+            .par_iter()
+            .zip(encoders)
+            .zip(&mut members)
+            .map(dimension)
+            .collect::<Result<_>>()?;
+        let (shape, mut numbers) =
+            (dimensions.iter().map(|dimension| dimension.members.len()).collect(), numbers.into_iter());
+        let mut unsorted =
+            Cells { shape, codes: members, facts: numbers.next().unwrap_or_default(), values: vec![] };
+        numbers.tuples().enumerate().for_each(|(m, (count, sum))| unsorted.push_measure(m, count, sum));
         let measures = self.measures.iter().map(|column| self.field(column)).try_collect()?;
         let (columns, cells) = (Columns { dimensions, measures }, unsorted.merged());
         check_totals(&columns, &cells)?;
@@ -184,13 +215,13 @@ fn check_totals(columns: &Columns, cells: &Cells) -> Result<()> {
     if facts >= i64::MAX as f64 {
         return exec_err!("the weights add up to {facts:e}, which overflows a count. Scale them down");
     }
-    for (field, measure) in columns.measures.iter().zip(&cells.measures) {
+    for (measure, field) in columns.measures.iter().enumerate() {
         let (most, remedy) = match value_type(field.data_type()) {
             signed if signed.is_signed_integer() => (i64::MAX as f64, "Cast it to DOUBLE"),
             unsigned if unsigned.is_unsigned_integer() => (u64::MAX as f64, "Cast it to DOUBLE"),
             _ => (f64::MAX, "Scale it down"),
         };
-        let magnitude = measure.magnitude();
+        let magnitude = cells.magnitude(measure);
         if magnitude.is_nan() || magnitude >= most {
             return exec_err!(
                 "the measure {} overflows: its values add up to {magnitude:e} in size. {remedy} in a subquery",

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::RwLock;
 
-use super::Cube;
+use super::fitted::Cube;
 
 /// A handle on a cube. Views and prepared statements keep the provider that they saw, so a refit
 /// swaps the cube inside the handle.

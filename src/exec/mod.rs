@@ -11,7 +11,7 @@ mod tasks;
 
 #[cfg(feature = "cluster")]
 pub(crate) use pass_context::RunsPasses;
-pub(crate) use pass_context::{PassContext, exact_state, state_of};
+pub(crate) use pass_context::{PassContext, WORKING_COPIES, exact_state, state_of};
 pub use progress::{Progress, Stage};
 pub use source_exec::estimating_cubes;
 pub(crate) use source_exec::{Batches, SourceExec};

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use synopsis_numerics::{Cells, Control};
 
-use super::memory::Pool;
+use super::memory::pooled_control;
 use super::progress::{Progress, Step};
 use super::tasks::{compute_under, from_numerics};
 use crate::config::Settings;
 
 /// How many times their own size cells take while they are sorted, fitted or checked.
-const WORKING_COPIES: usize = 3;
+pub(crate) const WORKING_COPIES: usize = 3;
 
 /// The calling session, as it was when the query was planned.
 #[derive(Debug, Clone)]
@@ -40,8 +39,7 @@ impl PassContext {
 
     /// A [`Control`] that takes memory from the session's pool.
     pub fn control(&self) -> Control {
-        let reservation = MemoryConsumer::new("synopsis").register(&self.state.runtime_env().memory_pool);
-        Control::with_memory(Arc::new(Pool(reservation)))
+        pooled_control(self.state.runtime_env())
     }
 
     /// As [`compute`](super::compute), under [`Self::control`], and followed by the session's [`Progress`].

@@ -45,9 +45,10 @@ pub(crate) fn answer_pieces<T: Send + 'static>(
     threads: usize,
     convert: impl Fn(Cells) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    let convert = Arc::new(convert);
+    let (convert, guard) = (Arc::new(convert), CancelOnDrop(pieces.control().detached()));
+    let pieces = pieces.under(guard.0.clone());
     let answer = move |piece: Result<Piece, Error>| {
-        let convert = Arc::clone(&convert);
+        let (convert, _lasts_as_long_as_the_stream) = (Arc::clone(&convert), &guard);
         spawn(async move { convert(piece.and_then(Piece::cells).map_err(from_numerics)?) })
     };
     stream::iter(pieces).map(answer).buffered(threads).boxed()
@@ -64,7 +65,9 @@ pub(crate) fn block_on<T: Send>(work: impl Future<Output = Result<T>> + Send) ->
 /// For `map_err` on the numerics' results.
 pub(crate) fn from_numerics(error: Error) -> DataFusionError {
     match error {
-        Error::TooLarge(message) => DataFusionError::ResourcesExhausted(message),
+        Error::TooLarge(message) | Error::OutOfMemory(message) => {
+            DataFusionError::ResourcesExhausted(message)
+        }
         Error::Invalid(_) | Error::Cancelled => DataFusionError::Execution(error.to_string()),
     }
 }

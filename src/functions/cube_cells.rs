@@ -46,7 +46,8 @@ async fn run(
     let units: Vec<f64> = measures.iter().map(unit).collect();
     let request = Request::margin(cube.synopsis.shape(), &dimensions).with_measures(measures);
 
-    let pieces = Pieces::new(Arc::clone(&cube.synopsis), request, context.settings().max_cells);
+    let pieces = Pieces::new(Arc::clone(&cube.synopsis), request, context.settings().max_cells)
+        .under(context.control());
     // Under a LIMIT, the first cells of any cube can be listed.
     if context.limit.is_none() {
         pieces.check_size().map_err(from_numerics)?;
@@ -56,9 +57,8 @@ async fn run(
         let mut columns =
             members.zip(cells.codes).map(|(m, codes)| decode(m, codes)).collect::<Result<Vec<_>>>()?;
         columns.push(Arc::new(Float64Array::from(cells.facts)));
-        for (measure, units) in cells.measures.into_iter().zip(&units) {
-            columns.push(Arc::new(Float64Array::from(measure.count)));
-            columns.push(Arc::new(Float64Array::from_iter_values(measure.sum.iter().map(|sum| sum / units))));
+        for (column, units) in cells.values.into_iter().zip(units.iter().flat_map(|&units| [1.0, units])) {
+            columns.push(Arc::new(Float64Array::from_iter_values(column.data.iter().map(|x| x / units))));
         }
         Ok(columns)
     };

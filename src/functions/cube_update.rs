@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use synopsis_numerics::Cells;
+use synopsis_numerics::fit::update;
 
 use super::cubes;
 use super::framework::call::Rows;
@@ -48,14 +49,15 @@ pub(super) async fn with_cells(
     source: Source,
     context: &PassContext,
 ) -> Result<Arc<Cube>> {
-    let max_cells = context.settings().max_cells;
+    let limits = context.settings().limits();
     context
         .compute_on(cells, move |cells, control| {
             let (columns, cells) = cube.columns.extended(theirs, cells)?;
             if cells.is_empty() {
                 return Ok(Arc::new(Cube::new(cube.columns.clone(), Arc::clone(&cube.synopsis), source)));
             }
-            let synopsis = cube.synopsis.updated(&cells, max_cells, control).map_err(from_numerics)?;
+            let synopsis =
+                update(&cube.synopsis, &cells, &columns.layout(), limits, control).map_err(from_numerics)?;
             Ok(Arc::new(Cube::new(columns, synopsis, source)))
         })
         .await

@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use synopsis_numerics::{Criterion, Fitted, Model, Synopsis};
+use synopsis_numerics::{Criterion, Family, Fitted, Synopsis};
 
 use super::framework::call::{Rows, one_batch};
 use super::framework::report::{Cell, Report};
@@ -30,7 +30,7 @@ impl Row {
         &self.cube.synopsis
     }
 
-    fn fit(&self) -> &Fitted<Model> {
+    fn fit(&self) -> &Fitted<Family> {
         self.synopsis().fit()
     }
 

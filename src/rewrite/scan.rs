@@ -192,7 +192,7 @@ impl TableProvider for CubeScan {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let floor = if let Rows::Groups(floor) = self.rows { floor } else { 0.0 };
-        let mut request = Request { axes: vec![], measures: self.measures.clone(), floor };
+        let mut request = Request { axes: vec![], measures: self.measures.clone(), extremes: vec![], floor };
         let mut members = vec![];
         for (dimension, lens) in &self.lenses {
             let (axis, examples) = self.axis(*dimension, lens, session).await?;

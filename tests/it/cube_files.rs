@@ -1,22 +1,26 @@
 //! Cube files: old ones open, and damaged ones give errors and nothing worse.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use datafusion::prelude::SessionContext;
 use datafusion_synopsis::Cube;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+use synopsis_numerics::Sections;
 
 use crate::common::{run, session, texts, try_run};
 
 const TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (value % 4), 'Utf8View') AS shop, \
     nullif(value * value % 5, 4) AS product, arrow_cast('d' || (value / 7 % 3), 'Dictionary(Int8, Utf8)') AS day, \
     CASE WHEN value % 9 > 0 THEN CAST(value % 13 AS DECIMAL(6, 2)) END AS price FROM range(500)";
-const FITS: [&str; 4] = [
+const FITS: [&str; 5] = [
     "nmf_fit(…, M => 3)",
     "loglinear_fit(…, formula => 'shop*product, product*day')",
     "loglinear_fit(…, formula => 'shop*product, product*day, day*shop')",
     "cube_fit(…)",
+    "cube_fit(…, max_error => 1e9, exact => [[shop, product], [product, day], [day, shop]])",
 ];
 const FIXTURES_TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (r % 9), 'Utf8View') AS shop, \
     nullif(r % 9 * 3 + r / 9 % 40, 4) AS product, \
@@ -28,6 +32,22 @@ const FIXTURES_TABLE: &str = "CREATE TABLE t AS SELECT arrow_cast('shop ' || (r 
 const PINNED: &str = "SELECT kind, round(g2, 3), n, total, gained, round(bar, 3) FROM cubes(), \
     (SELECT count(*) AS n, sum(price) AS total, sum(gain) AS gained, sum_error(price) AS bar FROM c \
     WHERE shop > 'shop 1' AND product = 21 AND day = 'd0' AND {})";
+/// The file of each kind that the current format has among the fixtures, and the fit that it is saved from.
+const FIXTURES: [(&str, &str); 7] = [
+    ("nmf", "nmf_fit(t, [shop, product, day], 24, …)"),
+    ("decomposable", "loglinear_fit(t, [shop, product, day], 'shop*product, product*day', …)"),
+    ("cyclic", "loglinear_fit(t, [shop, product, day], 'shop*product, product*day, day*shop', …)"),
+    ("exact", "cube_fit(t, [shop, product, day], …)"),
+    (
+        "sparse",
+        "cube_fit(t, [shop, product, day, customer], exact => [[shop, day, customer]], max_error => 1e9, …)",
+    ),
+    (
+        "margins",
+        "cube_fit(t, [shop, product, day], exact => [[shop, day], [shop, product]], max_error => 1e9, …)",
+    ),
+    ("clusters", "cube_fit(t, [shop, product, day, customer], max_bytes => 16000, …)"),
+];
 /// The magic bytes and the version.
 const PREFIX: usize = 12;
 
@@ -69,8 +89,8 @@ async fn every_truncation_and_flipped_bit_is_noticed() {
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name() {
     let mut bytes = files().await.remove(0);
-    bytes[8] = 2;
-    assert!(Cube::from_bytes(&bytes).unwrap_err().to_string().contains("has format version 2"));
+    bytes[8] = 3;
+    assert!(Cube::from_bytes(&bytes).unwrap_err().to_string().contains("has format version 3"));
 }
 
 /// `FUZZ_ROUNDS` makes this run longer.
@@ -81,18 +101,18 @@ async fn damage_behind_the_checksum_gives_an_error_or_a_cube_that_can_be_queried
     let mut opened = 0;
     for _ in 0..rounds {
         let file = files.choose(&mut rng).unwrap();
-        let (header, model): (&[u8], _) = postcard::take_from_bytes(&file[PREFIX..file.len() - 4]).unwrap();
-        let (mut header, mut model) = (zstd::decode_all(header).unwrap(), model.to_vec());
-        let part = if rng.random_bool(0.6) { &mut header } else { &mut model };
+        let mut sections = Sections::from_bytes(&file[PREFIX..]).unwrap();
+        let tag = **[b"COLS", b"COLS", b"SRCE", b"SUMM", b"FIND", b"BARS", b"MARG", b"MODL"]
+            .choose(&mut rng)
+            .unwrap();
+        let mut part = sections.take_bytes(tag).unwrap();
         for _ in 0..rng.random_range(1..4) {
             part.push(0);
-            damage(part, &mut rng);
+            damage(&mut part, &mut rng);
             part.pop();
         }
-        let mut bytes =
-            postcard::to_extend(&zstd::encode_all(&header[..], 1).unwrap(), file[..PREFIX].to_vec()).unwrap();
-        bytes.extend(model);
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        sections.put_bytes(tag, &part).unwrap();
+        let bytes = [&file[..PREFIX], &sections.to_bytes().unwrap()].concat();
 
         if let Ok(cube) = Cube::from_bytes(&bytes) {
             opened += 1;
@@ -107,25 +127,69 @@ async fn damage_behind_the_checksum_gives_an_error_or_a_cube_that_can_be_queried
     assert!(opened > 0 && opened < rounds);
 }
 
-/// Each was saved by the release that brought its format, from a fit of [`FIXTURES_TABLE`]. None is ever saved again.
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
 #[tokio::test]
-async fn the_files_of_every_release_open_whole() {
+async fn damage_behind_the_checksum_of_version_1_gives_an_error_or_a_cube() {
+    let (file, mut rng) =
+        (fs::read(fixtures().join("v1-margins-nmf.cube")).unwrap(), StdRng::seed_from_u64(1));
+    let is_refused = |_: &u32| {
+        let mut body = file[PREFIX..file.len() - 4].to_vec();
+        damage(&mut body, &mut rng);
+        let mut bytes = [&file[..PREFIX], &body].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        Cube::from_bytes(&bytes).is_err()
+    };
+    assert!((0..300).filter(is_refused).count() > 200);
+}
+
+/// Checks the one-way margins of the cube `c` against `table`, and gives its [`PINNED`] answer.
+async fn answer(ctx: &SessionContext, table: &str, file: &str) -> String {
+    for dimension in ["shop", "product", "day"] {
+        let margin =
+            format!("SELECT {dimension}, count(*), count(price), sum(price) FROM {{}} GROUP BY 1 ORDER BY 1");
+        let (ours, exact) = (margin.replace("{}", "c"), margin.replace("{}", table));
+        assert_eq!(texts(&run(ctx, &ours).await), texts(&run(ctx, &exact).await), "{file}");
+    }
+    let has_customers =
+        Cube::named(ctx, "c").await.unwrap().columns().dimensions.iter().any(|name| name == "customer");
+    let pinned = PINNED.replace("{}", if has_customers { "customer < 700" } else { "true" });
+    texts(&run(ctx, &pinned).await).concat().join(" ")
+}
+
+/// Each was saved from a fit of [`FIXTURES_TABLE`]. Those of a released format are never saved again.
+#[tokio::test]
+async fn the_files_of_every_release_open_whole_and_can_be_saved_and_updated() {
     let ctx = session();
     run(&ctx, FIXTURES_TABLE).await;
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-    for line in std::fs::read_to_string(folder.join("answers.txt")).unwrap().lines() {
-        let (file, answer) = line.split_once(' ').unwrap();
-        let cube = Cube::from_bytes(&std::fs::read(folder.join(file)).unwrap()).unwrap();
-        cube.store(&ctx, "c", true).await.unwrap();
-        for dimension in ["shop", "product", "day"] {
-            let margin = format!(
-                "SELECT {dimension}, count(*), count(price), sum(price) FROM {{}} GROUP BY 1 ORDER BY 1"
-            );
-            let (ours, exact) = (margin.replace("{}", "c"), margin.replace("{}", "t"));
-            assert_eq!(texts(&run(&ctx, &ours).await), texts(&run(&ctx, &exact).await), "{file}");
+    let answers =
+        ["answers.txt", "v2-answers.txt"].map(|file| fs::read_to_string(fixtures().join(file)).unwrap());
+    for (file, pinned) in answers.concat().lines().filter_map(|line| line.split_once(' ')) {
+        let cube = Cube::from_bytes(&fs::read(fixtures().join(file)).unwrap()).unwrap();
+        for cube in [Cube::from_bytes(&cube.to_bytes().unwrap()).unwrap(), cube] {
+            cube.store(&ctx, "c", true).await.unwrap();
+            assert_eq!(answer(&ctx, "t", file).await, pinned, "{file}");
         }
-        let has_customers = cube.columns().dimensions.iter().any(|name| name == "customer");
-        let pinned = PINNED.replace("{}", if has_customers { "customer < 700" } else { "true" });
-        assert_eq!(texts(&run(&ctx, &pinned).await).concat().join(" "), answer, "{file}");
+        run(&ctx, "SELECT * FROM cube_update(c, t)").await;
+        answer(&ctx, "(SELECT * FROM t UNION ALL SELECT * FROM t)", file).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "saves the fixtures of the current format again, which is allowed only until that is released"]
+async fn save_fixtures() {
+    let (ctx, mut answers) = (session(), String::new());
+    run(&ctx, FIXTURES_TABLE).await;
+    for (kind, call) in FIXTURES {
+        let (file, call) = (
+            format!("v2-{kind}.cube"),
+            call.replace('…', "measures => [price, gain], name => 'c', replace => true"),
+        );
+        run(&ctx, &format!("SELECT count(*) FROM {call}")).await;
+        fs::write(fixtures().join(&file), Cube::named(&ctx, "c").await.unwrap().to_bytes().unwrap()).unwrap();
+        answers += &format!("{file} {}\n", answer(&ctx, "t", &file).await);
+    }
+    fs::write(fixtures().join("v2-answers.txt"), answers).unwrap();
 }

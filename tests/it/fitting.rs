@@ -52,6 +52,17 @@ async fn a_large_answer_streams_whole() {
     assert_eq!(numbers(&ctx, cells).await, [[630_000.0, 630_000.0, 1800.0]]);
 }
 
+#[tokio::test]
+async fn an_update_is_held_to_max_parameters_and_not_to_max_cells() {
+    let ctx = session();
+    let update = "SELECT facts FROM cube_update(c, (SELECT 1 AS a, 1 AS b))";
+    run(&ctx, "SELECT count(*) FROM nmf_fit((SELECT value % 10 AS a, value % 7 AS b FROM range(6000)), [a, b], 4, name => 'c')").await;
+    run(&ctx, "SET synopsis.max_cells = 60").await;
+    assert_eq!(numbers(&ctx, update).await, [[6001.0]]);
+    run(&ctx, "SET synopsis.max_parameters = 60").await;
+    assert!(error_of(&ctx, update).await.contains("raise synopsis.max_parameters"));
+}
+
 /// The runtime has one thread, so the timer fires only if the fit leaves that thread free. The
 /// runtime then waits for the fit's own thread, which would run for hours unless it were cancelled.
 #[tokio::test]

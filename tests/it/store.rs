@@ -124,6 +124,39 @@ async fn a_damaged_file_is_left_alone_and_spares_the_others() {
     assert_eq!(fs::read(&path).unwrap(), damaged);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn files_with_odd_names_are_passed_over() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    run(&open(folder.path()).await, &fit("c", 1)).await;
+    for name in [&b"Icon\r"[..], b"caf\xe9.cube"] {
+        fs::write(folder.path().join(std::ffi::OsStr::from_bytes(name)), "").unwrap();
+    }
+    assert_eq!(numbers(&open(folder.path()).await, SIZE).await, [[1.0]]);
+}
+
+/// The file's checksums are right, so only decoding it finds the damage.
+#[tokio::test]
+async fn a_cube_is_not_decoded_until_it_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    run(&open(folder.path()).await, &fit("c", 1)).await;
+    let hollow = b"SYNCUBE\n\x02\0\0\0\0";
+    fs::write(folder.path().join("bad.cube"), hollow).unwrap();
+
+    let store = Store::in_folder(folder.path()).await.unwrap();
+    assert_eq!(store.problems().count(), 0);
+    let ctx = with_store(store);
+    run(&ctx, "SHOW TABLES").await;
+    assert_eq!(texts(&run(&ctx, "SELECT name FROM cubes()").await), [["c"]]);
+    for sql in ["SELECT count(*) FROM bad", &fit("bad", 1)] {
+        assert!(error_of(&ctx, sql).await.contains("the cube file is damaged"), "{sql}");
+    }
+    assert!(try_run(&ctx, "DROP TABLE bad").await.is_err());
+    assert_eq!(fs::read(folder.path().join("bad.cube")).unwrap(), hollow);
+}
+
 #[tokio::test]
 async fn one_process_does_not_silently_undo_another() {
     let (folder, objects) = (tempfile::tempdir().unwrap(), Arc::new(InMemory::new()));

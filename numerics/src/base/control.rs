@@ -23,6 +23,11 @@ impl Control {
         Self { memory: Some(memory), ..Self::default() }
     }
 
+    /// A control with the same memory, which is cancelled and followed apart from this one.
+    pub fn detached(&self) -> Self {
+        Self { memory: self.memory.clone(), ..Self::default() }
+    }
+
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
     }

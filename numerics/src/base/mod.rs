@@ -3,4 +3,5 @@
 pub(crate) mod control;
 pub(crate) mod error;
 pub(crate) mod float;
+pub(crate) mod lazy;
 pub(crate) mod simd;

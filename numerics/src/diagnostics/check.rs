@@ -44,7 +44,7 @@ pub fn compare(
         return Err(Error::Invalid("the table has no facts to check the cube against".into()));
     }
     let request = Request::margin(model_shape, dimensions);
-    let rows = model.rows_at_most(&request);
+    let rows = model.rows_at_most(&request, control);
     if rows > max_cells as f64 {
         return Err(Error::TooLarge(format!(
             "the margin to check may have {rows:.3e} cells, more than {max_cells}; check fewer dimensions \
@@ -52,7 +52,7 @@ pub fn compare(
         )));
     }
     control.check()?;
-    let estimated = model.marginal(&request)?;
+    let estimated = model.marginal(&request, control)?;
     control.check()?;
 
     let shape = dimensions.iter().map(|&d| observed.shape[d].max(model_shape[d])).collect_vec();

@@ -196,9 +196,14 @@ impl Descent<'_> {
             Axis { dimension, class_of, classes: used.len() }
         };
         let axes = used.iter().enumerate().map(axis).chain([Axis::whole(depth, members)]).collect();
-        let request = Request { axes, measures: vec![], floor: self.leaders.threshold().max(self.least) };
+        let request = Request {
+            axes,
+            measures: vec![],
+            extremes: vec![],
+            floor: self.leaders.threshold().max(self.least),
+        };
         let affordable = (16.0 * (prefixes.len() * members) as f64).clamp(4096.0, BATCH_ROWS);
-        if prefixes.len() > 1 && self.model.rows_at_most(&request) > affordable {
+        if prefixes.len() > 1 && self.model.rows_at_most(&request, self.control) > affordable {
             let (first, second) = prefixes.split_at(prefixes.len() / 2);
             return self.extend(first).and_then(|()| self.extend(second));
         }
@@ -225,7 +230,7 @@ impl Descent<'_> {
 
     /// The rows of the model's answer that lie under a prefix: the prefix, the next member, the facts.
     fn children<'p>(&self, prefixes: &'p [Prefix], request: &Request) -> Result<Vec<(&'p Prefix, u32, f64)>> {
-        let answer = self.model.marginal(request)?;
+        let answer = self.model.marginal(request, self.control)?;
         let depth = request.axes.len() - 1;
         let classes = |axis: &Axis| -> Vec<u32> {
             prefixes.iter().map(|prefix| axis.class_of[prefix.codes[axis.dimension] as usize]).collect()

@@ -5,14 +5,13 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use super::earlier;
+use super::subject::Subject;
+use super::surface::WIDEST;
 use crate::Result;
-use crate::synopsis::Synopsis;
 use crate::table::{Axis, Cells, Request};
 
 /// The dimensions of most blocks. Small dimensions join beyond it while the block stays small.
 pub(super) const WIDTH: usize = 4;
-/// The most dimensions of a block.
-pub(super) const WIDEST: usize = 6;
 /// Rows whose keys stay in the first cache.
 const CHUNK: usize = 2048;
 
@@ -48,7 +47,7 @@ impl Block {
     /// Dimensions too large for `size` cells are cut into `ranges`, or else keep a sample of their members.
     pub fn new(
         cells: &Cells,
-        earlier: Option<&Synopsis>,
+        earlier: Option<&Subject>,
         dimensions: &[usize],
         size: usize,
         ranges: bool,
@@ -81,7 +80,12 @@ impl Block {
         };
         let (axes, named) = izip!(dimensions, quotas).map(axis).collect::<Result<_>>()?;
         Ok(Self {
-            request: Request { axes, measures: (0..cells.measures.len()).collect(), floor: 0.0 },
+            request: Request {
+                axes,
+                measures: (0..cells.measures()).collect(),
+                extremes: vec![],
+                floor: 0.0,
+            },
             named,
         })
     }
@@ -122,16 +126,9 @@ impl Table {
                 let codes = &cells.codes[axis.dimension][rows.clone()];
                 izip!(&mut keys, codes).for_each(|(key, &code)| *key += offsets[code as usize]);
             }
-            izip!(&keys, &cells.facts[rows.clone()])
-                .for_each(|(&key, facts)| self.values[key as usize] += facts);
-            for (m, measure) in cells.measures.iter().enumerate() {
-                for (&key, count, sum) in
-                    izip!(&keys, &measure.count[rows.clone()], &measure.sum[rows.clone()])
-                {
-                    let pair = &mut self.values[key as usize + 1 + 2 * m..][..2];
-                    pair[0] += count;
-                    pair[1] += sum;
-                }
+            for (lane, column) in cells.numbers().enumerate() {
+                izip!(&keys, &column[rows.clone()])
+                    .for_each(|(&key, x)| self.values[key as usize + lane] += x);
             }
         }
     }

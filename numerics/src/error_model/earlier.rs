@@ -7,30 +7,29 @@
 use rand::Rng;
 use rand::distr::weighted::WeightedIndex;
 
-use super::regression::COVERAGE;
-use crate::Result;
-use crate::estimator::Estimator;
-use crate::synopsis::Synopsis;
+use super::subject::{COVERAGE, Subject};
 use crate::table::Request;
+use crate::{Control, Result};
 
 /// Once a group has grown by more than this ratio, its drift shows what bias there is.
 const MOST_GROWTH: f64 = 4.0;
 
 /// The request without the members that the earlier cube lacks.
-pub(super) fn known_part(earlier: &Synopsis, request: &Request) -> Request {
+pub(super) fn known_part(earlier: &Subject, request: &Request) -> Request {
     let mut request = request.clone();
-    request.axes.iter_mut().for_each(|axis| axis.class_of.truncate(earlier.shape()[axis.dimension]));
+    request.axes.iter_mut().for_each(|axis| axis.class_of.truncate(earlier.shape[axis.dimension]));
     request
 }
 
 /// Random members, by the root of their earlier facts. That is about how common they were among the cells.
 pub(super) fn members(
-    earlier: &Synopsis,
+    earlier: &Subject,
     dimension: usize,
     draws: usize,
     rng: &mut impl Rng,
 ) -> Result<Vec<u32>> {
-    let margin = earlier.marginal(&Request::margin(earlier.shape(), &[dimension]))?;
+    let margin =
+        earlier.model.marginal(&Request::margin(earlier.shape, &[dimension]), &Control::default())?;
     let rows = WeightedIndex::new(margin.facts.iter().map(|facts| facts.sqrt()));
     Ok(rows.map_or(vec![], |rows| (0..draws).map(|_| margin.codes[0][rng.sample(&rows)]).collect()))
 }

@@ -1,9 +1,7 @@
 //! From surfaces to the half-widths of counts, sums and averages.
 
-use serde::{Deserialize, Serialize};
-
+use super::probe::SHOWN;
 use super::surface::{Curve, Point, Surface};
-use crate::error_model::SHOWN;
 
 /// What an interval is around. All but the facts are of a measure.
 #[derive(Debug, Clone, Copy)]
@@ -51,16 +49,16 @@ impl Statistic {
 }
 
 /// A cube's surfaces, or their curves for one shape of query.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Bars<S> {
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Bars<S> {
     pub facts: S,
     /// Whether all observed counts are whole numbers.
     pub whole: bool,
     pub measures: Vec<MeasureBars<S>>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct MeasureBars<S> {
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct MeasureBars<S> {
     /// `None` if the measure has no NULLs.
     pub count: Option<S>,
     pub average: S,
@@ -76,7 +74,7 @@ impl<S> Bars<S> {
         self.measures.get(statistic.measure()?)
     }
 
-    pub fn of(&self, statistic: Statistic) -> &S {
+    pub(super) fn of(&self, statistic: Statistic) -> &S {
         match (statistic, self.measure(statistic)) {
             (Statistic::Sum(_), Some(bars)) => &bars.sum,
             (Statistic::Average(_), Some(bars)) => &bars.average,
@@ -87,12 +85,12 @@ impl<S> Bars<S> {
 
 impl Bars<Surface> {
     /// Leaves out all measures but the statistic's.
-    pub fn only(&self, statistic: Statistic) -> Self {
+    pub(super) fn only(&self, statistic: Statistic) -> Self {
         let measures = self.measure(statistic).into_iter().cloned().collect();
         Self { facts: self.facts.clone(), whole: self.whole, measures }
     }
 
-    pub fn curves(&self, grouped: &[usize], filtered: &[usize]) -> Bars<Curve> {
+    pub(super) fn curves(&self, grouped: &[usize], filtered: &[usize]) -> Bars<Curve> {
         let curve = |surface: &Surface| surface.curve(grouped, filtered);
         let measure = |bars: &MeasureBars<Surface>| MeasureBars {
             count: bars.count.as_ref().map(curve),
@@ -111,11 +109,11 @@ impl Bars<Surface> {
 
 impl Bars<Curve> {
     /// Around the unrounded estimate.
-    pub fn half_width(&self, statistic: Statistic, totals: Totals) -> f64 {
+    pub(super) fn half_width(&self, statistic: Statistic, totals: Totals) -> f64 {
         self.of(statistic).half_width(self.point(statistic, totals))
     }
 
-    pub fn point(&self, statistic: Statistic, totals @ [count, sum]: Totals) -> Point {
+    pub(super) fn point(&self, statistic: Statistic, totals @ [count, sum]: Totals) -> Point {
         let size = count.max(SHOWN);
         let mean = if count > 0.0 { sum / count } else { 0.0 };
         let unit = self.measure(statistic).map_or(1.0, |bars| bars.unit);

@@ -8,8 +8,7 @@ use rayon::prelude::*;
 
 use super::block::{self, Block, Table};
 use super::earlier::known_part;
-use crate::estimator::Estimator;
-use crate::synopsis::{Model, Synopsis};
+use super::subject::Subject;
 use crate::table::{Axis, Cells, Request};
 use crate::{Control, DEFAULT_SEED, Error, Result};
 
@@ -69,34 +68,34 @@ impl Group {
 /// Probes of inexact answers, sorted by shape. The model is of the `cells` and those of the `earlier` cube.
 pub(super) fn probes(
     cells: &Cells,
-    model: &Synopsis,
-    earlier: Option<&Synopsis>,
+    subject: &Subject,
+    earlier: Option<&Subject>,
     control: &Control,
 ) -> Result<Vec<Probe>> {
-    let columns = 1 + 2 * cells.measures.len();
+    let columns = 1 + 2 * cells.measures();
     let lanes = columns * if earlier.is_some() { 3 } else { 2 };
     let size = BLOCK_CELLS.min(BLOCK_VALUES / lanes);
     let within_limits = |blocks: usize| blocks.min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
     let blocks = match earlier {
-        None => within_limits(CELLS_READ / cells.len().max(1)) * effort(model),
+        None => within_limits(CELLS_READ / cells.len().max(1)) * subject.effort,
         // An update has the earlier surfaces to start from.
-        Some(cube) => within_limits(cells.shape.len().saturating_sub(1) * effort(cube).div_ceil(2)),
+        Some(cube) => within_limits(cells.shape.len().saturating_sub(1) * cube.effort.div_ceil(2)),
     };
     // Successive updates must not repeat one sample's accidents.
-    let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts().round() as u64) << 8));
+    let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts.round() as u64) << 8));
     let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
     let probe_block = |(index, dimensions): (usize, &Vec<usize>)| {
         let control = &control.part(1.0 / blocks as f64);
         control.check()?;
         let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
         let block = Block::new(cells, earlier, dimensions, size, index % 16 == 7, rng)?;
-        if model.is_exact(&block.request) {
+        if subject.model.is_exact(&block.request) {
             return Ok(vec![]);
         }
         let mut table = Table::zeros(block.request.shape(), lanes);
         table.add(cells, &block.request.axes, columns);
         let margins = vec![None; 1 << dimensions.len()];
-        Prober { block: &block, model, earlier, margins }.probes(table, control, rng)
+        Prober { block: &block, subject, earlier, margins }.probes(table, control, rng)
     };
     // A model that refuses a block refuses such queries too, so they need no error bars.
     let answerable = |probes: &Result<_>| !matches!(probes, Err(Error::TooLarge(_)));
@@ -105,19 +104,10 @@ pub(super) fn probes(
     Ok(probes.into_iter().flatten().sorted_by(|a, b| a.shape.cmp(&b.shape)).collect())
 }
 
-/// A multiple of the blocks, in step with the cost of the fit. Errors vary most by shape beside wide margins.
-fn effort(model: &Synopsis) -> usize {
-    match model.fit().model {
-        _ if !model.adds_up() => 4,
-        Model::Nmf(_) => 2,
-        _ => 1,
-    }
-}
-
 struct Prober<'a> {
     block: &'a Block,
-    model: &'a Synopsis,
-    earlier: Option<&'a Synopsis>,
+    subject: &'a Subject<'a>,
+    earlier: Option<&'a Subject<'a>>,
     /// The block's margins made so far, by the bits of their axes.
     margins: Vec<Option<Table>>,
 }
@@ -132,15 +122,24 @@ impl Prober<'_> {
             unnamed.for_each(|class| *class = Axis::EXCLUDED);
             axis
         };
-        Request { axes: set.iter().map(axis).collect(), measures: request.measures.clone(), floor: 0.0 }
+        Request {
+            axes: set.iter().map(axis).collect(),
+            measures: request.measures.clone(),
+            extremes: vec![],
+            floor: 0.0,
+        }
     }
 
     /// Fills in the cubes' answers to a request.
-    fn estimate(&self, table: &mut Table, request: &Request) -> Result<()> {
+    fn estimate(&self, table: &mut Table, request: &Request, control: &Control) -> Result<()> {
         let axes = Request::margin(&request.shape(), &(0..request.axes.len()).collect_vec()).axes;
-        table.add(&self.model.marginal(request)?, &axes, 0);
+        table.add(&self.subject.model.marginal(request, control)?, &axes, 0);
         if let Some(cube) = self.earlier {
-            table.add(&cube.marginal(&known_part(cube, request))?, &axes, 2 * self.block.columns());
+            table.add(
+                &cube.model.marginal(&known_part(cube, request), control)?,
+                &axes,
+                2 * self.block.columns(),
+            );
         }
         Ok(())
     }
@@ -159,14 +158,14 @@ impl Prober<'_> {
     fn probes(mut self, mut table: Table, control: &Control, rng: &mut impl Rng) -> Result<Vec<Probe>> {
         let block = self.block;
         // Where answers add up, one request to the model serves for all the block's margins.
-        let adds_up = self.earlier.unwrap_or(self.model).adds_up();
+        let adds_up = self.earlier.unwrap_or(self.subject).adds_up;
         if adds_up {
-            self.estimate(&mut table, &block.request)?;
+            self.estimate(&mut table, &block.request, control)?;
         }
         *self.margins.last_mut().expect("a block has margins") = Some(table);
 
         let sets = (0..block.named.len()).powerset().filter(|set| set.len() > 1);
-        let sets = sets.filter(|set| !self.model.is_exact(&self.request(set))).collect_vec();
+        let sets = sets.filter(|set| !self.subject.model.is_exact(&self.request(set))).collect_vec();
         let of_size = sets.iter().counts_by(Vec::len);
         let mut probes = vec![];
         for set in &sets {
@@ -179,9 +178,9 @@ impl Prober<'_> {
             let (mut margin, request) =
                 (self.margin(set.iter().map(|at| 1 << at).sum()).clone(), self.request(set));
             if !adds_up {
-                self.estimate(&mut margin, &request)?;
+                self.estimate(&mut margin, &request, control)?;
             }
-            let inherits = self.earlier.is_some_and(|cube| !cube.is_exact(&known_part(cube, &request)));
+            let inherits = self.earlier.is_some_and(|cube| !cube.model.is_exact(&known_part(cube, &request)));
             for facts in draw_facts(block, &margin, DRAWS * count, rng).chunks(DRAWS) {
                 probes.extend(probe(block, &margin, set, facts, inherits, rng));
             }

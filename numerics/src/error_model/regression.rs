@@ -9,10 +9,9 @@ use statrs::statistics::Statistics;
 
 use super::earlier::Deviation;
 use super::probe::{Group, Probe, Shape};
+use super::subject::COVERAGE;
 use super::surface::{BASIS, Layout, Point, STEP, Surface, dot};
 
-/// The share of the probes' groups to cover. It is above 95% since the surface was fitted to them.
-pub(super) const COVERAGE: f64 = 0.96;
 /// A group counts as missed by uᵏ / (1 + uᵏ), where u is its error over its half-width. Each step has
 /// its k, and the mean miss that goes with 96% coverage. Blunt steps go further, sharp ones end closer.
 const STEPS: [(f64, f64, usize); 2] = [(2.0, 0.12, 4), (4.0, 0.06, 5)];

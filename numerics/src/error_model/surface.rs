@@ -1,9 +1,8 @@
 //! A half-width as a function of the dimensions that a query touches and of a group's size.
+//!
+//! The constants here give a stored surface its meaning, so they are part of the file format.
 
 use itertools::{Itertools, izip};
-use serde::{Deserialize, Serialize};
-
-use super::block::WIDEST;
 
 /// A group is described by 1, x, x², x³ and a covariate, where x is its log size on a scale from −1 to 1.
 pub(super) const BASIS: usize = 5;
@@ -14,13 +13,15 @@ pub(super) const STEP: f64 = 1.0 / 16.0;
 /// Widens the interval of an answer with no `GROUP BY`. Few probed groups are of that kind, and no other
 /// group's slack makes up for its miss.
 const LONE_GROUP: f64 = 0.2;
+/// The most dimensions of a query that count.
+pub(super) const WIDEST: usize = 6;
 /// The most dimensions that have an effect together.
 const DEEPEST: usize = 4;
 
 /// The logarithm of a half-width, over a baseline, is linear in a group's basis. The coefficients are
 /// common ones plus effects of the query's shape.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Surface {
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Surface {
     pub layout: Layout,
     /// The logarithms of the smallest and largest size seen. Nothing is extrapolated beyond them.
     pub sizes: [f32; 2],
@@ -30,8 +31,8 @@ pub(super) struct Surface {
 
 /// Which effects there are: of the number of dimensions touched, of each filter, and of each set of
 /// dimensions up to the largest size that there is room for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Layout {
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Layout {
     pub dimensions: u32,
     /// The most effects of sets on the level. Their effects on the slope get a third as many.
     pub room: u8,
@@ -49,7 +50,7 @@ fn choose(n: usize, k: usize) -> usize {
 }
 
 impl Layout {
-    pub fn terms(self, grouped: &[usize], filtered: &[usize]) -> Vec<Term> {
+    pub(super) fn terms(self, grouped: &[usize], filtered: &[usize]) -> Vec<Term> {
         let dimensions = self.dimensions as usize;
         let known = |d: &usize| *d < dimensions;
         let touched =
@@ -85,7 +86,7 @@ impl Layout {
 }
 
 impl Surface {
-    pub fn curve(&self, grouped: &[usize], filtered: &[usize]) -> Curve {
+    pub(super) fn curve(&self, grouped: &[usize], filtered: &[usize]) -> Curve {
         let mut coefficients = self.common.map(f64::from);
         for Term { effect, basis, weight } in self.layout.terms(grouped, filtered) {
             coefficients[basis] += weight * STEP * f64::from(self.effects.get(effect).copied().unwrap_or(0));
@@ -120,13 +121,13 @@ impl Point {
 
 /// A surface, for one shape of query.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Curve {
+pub(crate) struct Curve {
     sizes: [f32; 2],
     coefficients: [f64; BASIS],
 }
 
 impl Curve {
-    pub fn half_width(&self, point: Point) -> f64 {
+    pub(super) fn half_width(&self, point: Point) -> f64 {
         point.baseline * dot(&self.coefficients, &point.basis(self.sizes)).exp()
     }
 }

@@ -5,88 +5,39 @@
 //!    of its faces hold: by Pinsker's inequality, that bounds the error of joining those instead.
 //! 3. The best candidate is coded for real, and kept if it fits.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::workload::{self, WIDEST};
+use super::tuning::margins::{
+    CERTAINTY, FEWEST_CANDIDATES, KEPT_PART, LEEWAY, MOST_CANDIDATES, MOST_MARGINS, MOST_WORK, ROUNDING,
+    SLOW_BYTES,
+};
 use crate::base::float::UNITS_PER_ONE;
-use crate::format::SizeCounter;
-use crate::table::{Cells, Dims, Margin};
+use crate::format::{margins_size, push};
+use crate::table::{Cells, Dims, Margin, MarginSet};
+use crate::workload::Workload;
 use crate::{Control, Result};
-
-/// Candidates are summed until that has read this many values, which takes some five seconds.
-const MOST_WORK: usize = 2_000_000_000;
-/// A query looks through all margins, and a search through all candidates.
-const MOST_MARGINS: usize = 2000;
-const MOST_CANDIDATES: usize = 20_000;
-/// Even the largest cube gets this many.
-const FEWEST_CANDIDATES: usize = 200;
-/// A candidate is kept for later if it has this many times fewer cells than the cube.
-const KEPT_PART: usize = 64;
-/// A candidate is coded if its guess is less than this many times the room: in general, and if coding is slow.
-const LEEWAY: [f64; 2] = [8.0, 1.5];
-const SLOW_BYTES: f64 = 250_000.0;
-/// A margin is worth this share of its gain to each wider query.
-const WIDER_QUERIES: f64 = 0.5;
-/// An exact answer is worth this much more than an estimate that happens to be right.
-const CERTAINTY: f64 = 1e-3;
-/// What adding up leaves of a decimal is within this share of the values' size.
-const ROUNDING: f64 = 1e-13;
-
-/// Margins in the order of the file, and their bytes.
-#[derive(Clone)]
-pub(super) struct Chosen {
-    pub margins: Vec<Arc<Margin>>,
-    pub meter: SizeCounter,
-}
-
-impl Chosen {
-    /// Adds the margin if all then take at most `bytes`.
-    pub fn add(&mut self, margin: Arc<Margin>, bytes: usize) -> Result<bool> {
-        let meter = self.meter.with_margin(&margin)?;
-        let fits = meter.bytes() <= bytes;
-        if fits {
-            self.meter = meter;
-            self.margins.push(margin);
-        }
-        Ok(fits)
-    }
-
-    pub fn dims(&self) -> impl Iterator<Item = Dims> {
-        self.margins.iter().map(|margin| margin.dims())
-    }
-
-    /// Those of `all` dimensions that share no margin with this one.
-    pub fn unlinked(&self, dimension: usize, all: Dims) -> Dims {
-        all - Dims::union(self.dims().filter(|dims| dims.has(dimension)))
-    }
-
-    pub fn covers(&self, dims: Dims) -> bool {
-        self.dims().any(|chosen| chosen.covers(dims))
-    }
-}
 
 struct Candidate {
     /// Kept if it is small.
-    margin: Option<Arc<Margin>>,
+    margin: Option<Margin>,
     entropy: f64,
     /// A guess.
     bytes: f64,
 }
 
 /// The margins of one cube, summed on demand.
-pub(super) struct Pool<'a> {
+pub(super) struct Chooser<'a> {
     cells: &'a Cells,
+    workload: &'a Workload,
     /// For each column of values, the units in which all are whole, if there are such.
     units: Vec<Option<f64>>,
     candidates: FxHashMap<Dims, Candidate>,
 }
 
-impl<'a> Pool<'a> {
-    pub fn new(cells: &'a Cells) -> Self {
+impl<'a> Chooser<'a> {
+    pub fn new(cells: &'a Cells, workload: &'a Workload) -> Self {
         let units = |values: &Vec<f64>| {
             let usual = values.iter().map(|x| x.abs()).sum::<f64>() / values.len() as f64;
             let whole =
@@ -95,15 +46,15 @@ impl<'a> Pool<'a> {
             let small = UNITS_PER_ONE.into_iter().take_while(|units| units * usual * ROUNDING < 1e-4);
             small.into_iter().find(|&units| values.iter().all(|&x| whole(units, x)))
         };
-        let units = cells.values().map(units).collect();
-        Self { cells, units, candidates: FxHashMap::default() }
+        let units = cells.numbers().map(units).collect();
+        Self { cells, workload, units, candidates: FxHashMap::default() }
     }
 
     /// Sums of decimals lose their rounding errors here, which would cost six bytes each.
     pub fn margin(&self, dims: Dims) -> Margin {
         let dimensions = dims.iter().collect_vec();
         let mut cells = self.cells.margin(&dimensions);
-        for (column, (values, units)) in cells.values_mut().zip(&self.units).enumerate() {
+        for (column, (values, units)) in cells.numbers_mut().zip(&self.units).enumerate() {
             if let Some(units) = units {
                 let rounded = |x: f64| (x * units).round() / units + 0.0;
                 values.iter_mut().filter(|x| column > 0 || rounded(**x) > 0.0).for_each(|x| *x = rounded(*x));
@@ -115,32 +66,37 @@ impl<'a> Pool<'a> {
     /// Adds margins of at most `widest` dimensions, while all take at most `bytes`.
     pub fn grow(
         &mut self,
-        mut chosen: Chosen,
+        mut chosen: MarginSet,
         widest: usize,
         bytes: usize,
         control: &Control,
-    ) -> Result<Chosen> {
-        let all = Dims::of(0..self.cells.shape.len());
-        let mut newest = chosen.dims().collect_vec();
+    ) -> Result<MarginSet> {
+        let (all, widest) = (Dims::of(0..self.cells.shape.len()), widest.min(self.workload.widest()));
+        let (mut newest, mut used) = (chosen.dims().collect_vec(), margins_size(&chosen)?);
         let (mut seen, mut waiting) = (FxHashSet::default(), vec![]);
-        while chosen.margins.len() < MOST_MARGINS && chosen.meter.bytes() < bytes {
-            let room = bytes - chosen.meter.bytes();
-            let wider = newest.drain(..).filter(|dims| dims.len() < widest.min(WIDEST));
+        while chosen.entries.len() < MOST_MARGINS && used < bytes {
+            let wider = newest.drain(..).filter(|dims| dims.len() < widest);
             let wider = wider.flat_map(|dims| (all - dims).iter().map(move |d| dims | Dims::one(d)));
-            let ready = |&dims: &Dims| dims.faces().all(|face| chosen.covers(face)) && !chosen.covers(dims);
-            let ready = wider.filter(ready).filter(|&dims| seen.insert(dims)).collect_vec();
+            let held = chosen.dims().collect_vec();
+            let is_held = |dims: Dims| held.iter().any(|held| held.covers(dims));
+            let ready =
+                wider.filter(|&dims| dims.faces().all(is_held) && !is_held(dims) && seen.insert(dims));
+            let ready = ready.filter(|&dims| self.workload.demand(dims, all.len()) > 0.0).collect_vec();
             for dims in self.sum(ready, control)? {
                 waiting.push((self.gain(dims) / self.candidates[&dims].bytes, dims));
             }
             let Some(best) = waiting.iter().position_max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             let dims = waiting.swap_remove(best).1;
             control.check()?;
-            control.advance(chosen.meter.bytes() as f64 / bytes as f64 - control.done());
+            control.advance(used as f64 / bytes as f64 - control.done());
             let candidate = &self.candidates[&dims];
-            let leeway = LEEWAY[usize::from(candidate.bytes > SLOW_BYTES)];
-            if candidate.bytes < leeway * room as f64 {
-                let margin = candidate.margin.clone().unwrap_or_else(|| Arc::new(self.margin(dims)));
-                newest.extend(chosen.add(margin, bytes)?.then_some(dims));
+            if candidate.bytes < LEEWAY[usize::from(candidate.bytes > SLOW_BYTES)] * (bytes - used) as f64 {
+                let mut more = chosen.clone();
+                push(&mut more, candidate.margin.clone().unwrap_or_else(|| self.margin(dims)));
+                if let Some(size) = Some(margins_size(&more)?).filter(|&size| size <= bytes) {
+                    (chosen, used) = (more, size);
+                    newest.push(dims);
+                }
             }
         }
         Ok(chosen)
@@ -149,7 +105,7 @@ impl<'a> Pool<'a> {
     /// Makes candidates of as many of the `sets` as the limits allow, smallest first, and returns those.
     fn sum(&mut self, mut sets: Vec<Dims>, control: &Control) -> Result<Vec<Dims>> {
         sets.sort_by(|a, b| a.cells(&self.cells.shape).total_cmp(&b.cells(&self.cells.shape)));
-        let work = self.cells.len() * (WIDEST + 2 * self.cells.measures.len());
+        let work = self.cells.len() * (self.workload.widest() + self.cells.values.len());
         let affordable = (MOST_WORK / work).clamp(FEWEST_CANDIDATES, MOST_CANDIDATES);
         let new = sets.iter().copied().filter(|dims| !self.candidates.contains_key(dims));
         let new = new.take(affordable.saturating_sub(self.candidates.len())).collect_vec();
@@ -162,12 +118,12 @@ impl<'a> Pool<'a> {
 
     fn candidate(&self, dims: Dims) -> Candidate {
         let margin = self.margin(dims);
-        let unit = super::facts_per_weight(self.cells.len(), margin.cells.total());
+        let unit = (self.cells.len() as f64 / margin.cells.total()).max(1.0);
         // A count costs about as much as its place and its Poisson noise, and a sum as much again.
         let bits: f64 = margin.cells.facts.iter().map(|x| 2.0 + (1.0 + x * unit).log2() / 2.0).sum();
-        let bytes = (64.0 + bits * (1 + self.cells.measures.len()) as f64) / 8.0;
+        let bytes = (64.0 + bits * (1 + self.cells.measures()) as f64) / 8.0;
         let (entropy, small) = (margin.cells.entropy(), margin.cells.len() <= self.cells.len() / KEPT_PART);
-        Candidate { margin: small.then(|| Arc::new(margin)), entropy, bytes }
+        Candidate { margin: small.then_some(margin), entropy, bytes }
     }
 
     fn entropy(&mut self, dims: Dims) -> f64 {
@@ -183,11 +139,6 @@ impl<'a> Pool<'a> {
             self.entropy(a) + self.entropy(b) - self.entropy(a & b) - self.entropy(dims)
         };
         let information = faces.iter().array_combinations().map(information).fold(f64::MAX, f64::min);
-        let (width, own) = (self.cells.shape.len(), dims.len());
-        let touching = |touched: usize| {
-            let chance: f64 = (0..own).map(|i| (touched - i) as f64 / (width - i) as f64).product();
-            chance * workload::share(touched, width) * if touched == own { 1.0 } else { WIDER_QUERIES }
-        };
-        (own..=WIDEST).map(touching).sum::<f64>() * (information.max(0.0).sqrt() + CERTAINTY)
+        self.workload.demand(dims, self.cells.shape.len()) * (information.max(0.0).sqrt() + CERTAINTY)
     }
 }

@@ -8,45 +8,29 @@ use itertools::izip;
 use ndarray::Array2;
 use rayon::prelude::*;
 
+use super::tuning::mixture::{
+    BATCH, BISECTIONS, BYTES_PER_ENTRY, CELLS_PER_COMPONENT, MOST_CELLS, MOST_ITERATIONS, MOST_MEMBERS,
+    MOST_WORK, STEPS, TOLERANCE,
+};
 use crate::estimator::Estimator;
-use crate::format::SizeCounter;
+use crate::format::nmf_size;
 use crate::models::nmf::{self, Components, Nmf};
 use crate::selection::{Fitted, Score};
 use crate::table::Cells;
 use crate::{Control, Result};
 
-/// The fit sees about this many cells at most.
-const MOST_CELLS: usize = 200_000;
-/// Those cells say too little of the members of a larger dimension.
-const MOST_MEMBERS: usize = MOST_CELLS / 20;
-/// The limit on components × cells × dimensions, at which the fit takes some three seconds of one core.
-const MOST_WORK: usize = 400_000_000;
-/// A component for fewer cells than this is a costly way to store them.
-const CELLS_PER_COMPONENT: usize = 8;
-/// About what an entry of a profile takes, zeros included, when rounding costs as much as it saves.
-const BYTES_PER_ENTRY: f64 = 0.4;
-/// Gains in log-likelihood below this, per fact and iteration, are lost in the rounding.
-const TOLERANCE: f64 = 2e-4;
-const MOST_ITERATIONS: usize = 150;
-/// The steps that bisection starts between, in standard deviations of a count whose unit is the mean cell.
-pub(super) const STEPS: [f64; 2] = [0.125, 16.0];
-const BISECTIONS: usize = 9;
-const BATCH: usize = 1024;
-
 /// The most components worth fitting for `bytes`.
-pub(super) fn components(cells: &Cells, bytes: usize) -> usize {
+pub(super) fn components(cells: &Cells, bytes: usize, max_parameters: usize) -> usize {
     if cells.shape.iter().any(|&members| members > MOST_MEMBERS) {
         return 0;
     }
-    let entries = cells.shape.iter().sum::<usize>() * (cells.count_columns() + cells.measures.len());
+    let entries = cells.shape.iter().sum::<usize>() * (cells.count_columns() + cells.measures());
     let by_work = MOST_WORK / (cells.len().min(MOST_CELLS) * cells.shape.len());
     let by_bytes = bytes as f64 / (entries as f64 * BYTES_PER_ENTRY);
-    (by_bytes as usize).min(by_work).min(cells.len() / CELLS_PER_COMPONENT)
-}
-
-/// How many of the rounding's facts a unit of weight counts for, so that the scale of weights changes nothing.
-pub(super) fn unit(cells: &Cells) -> f64 {
-    cells.len() as f64 / cells.total()
+    (by_bytes as usize)
+        .min(by_work)
+        .min(cells.len() / CELLS_PER_COMPONENT)
+        .min(max_parameters / cells.shape.iter().sum::<usize>())
 }
 
 /// A fitted model, before rounding.
@@ -75,15 +59,9 @@ impl Mixture {
         self.fit.model.components()
     }
 
-    /// The finest rounding that brings `meter` to at most `bytes`, and the meter then.
-    pub fn within(
-        &self,
-        cells: &Cells,
-        meter: &SizeCounter,
-        bytes: usize,
-        control: &Control,
-    ) -> Result<Option<(Nmf, SizeCounter)>> {
-        finest_rounding(&self.fit.model, &self.needed, unit(cells), meter, bytes, control)
+    /// The finest rounding that takes at most `bytes`, and what it takes.
+    pub fn within(&self, cells: &Cells, bytes: usize, control: &Control) -> Result<Option<(Nmf, usize)>> {
+        finest_rounding(&self.fit.model, &self.needed, cells.unit(), bytes, control)
     }
 
     /// How well a rounded copy fits the cells.
@@ -113,18 +91,17 @@ pub(super) fn finest_rounding(
     model: &Nmf,
     needed: &[Array2<bool>],
     unit: f64,
-    meter: &SizeCounter,
     bytes: usize,
     control: &Control,
-) -> Result<Option<(Nmf, SizeCounter)>> {
+) -> Result<Option<(Nmf, usize)>> {
     let ([mut fine, mut coarse], mut best) = (STEPS, None);
     for _ in 0..BISECTIONS {
         control.check()?;
         let step = (fine * coarse).sqrt();
         let model = model.pruned(step, unit, needed);
-        let meter = meter.with_nmf(&model)?;
-        if meter.bytes() <= bytes {
-            (coarse, best) = (step, Some((model, meter)));
+        let size = nmf_size(&model)?;
+        if size <= bytes {
+            (coarse, best) = (step, Some((model, size)));
         } else {
             fine = step;
         }
@@ -148,7 +125,7 @@ fn in_batches<T: Send>(
     Ok(batches.into_iter().flatten().collect())
 }
 
-/// Keeps the heavy cells, and an evenly spaced sample of the light ones that stands for them all.
+/// Priority sampling: keeps the heavy cells, and an evenly spaced sample of the light ones that stands for them all.
 fn thinned(cells: &Cells) -> Cells {
     let kept = |heavy: f64| cells.facts.iter().map(|x| (x / heavy).min(1.0)).sum::<f64>();
     let heavy =
@@ -164,11 +141,8 @@ fn thinned(cells: &Cells) -> Cells {
         }
     }
     let mut thinned = cells.take(&rows);
-    for measure in &mut thinned.measures {
-        for (count, sum, facts) in izip!(&mut measure.count, &mut measure.sum, &thinned.facts) {
-            let raised = heavy.max(*facts);
-            (*count, *sum) = (*count / facts * raised, *sum / facts * raised);
-        }
+    for column in &mut thinned.values {
+        izip!(&mut column.data, &thinned.facts).for_each(|(x, facts)| *x = *x / facts * heavy.max(*facts));
     }
     thinned.facts.iter_mut().for_each(|facts| *facts = facts.max(heavy));
     thinned

@@ -5,14 +5,17 @@
 use itertools::Itertools;
 use ndarray::Array2;
 
-use super::coder::{Coder, require};
-use super::context_mixer::{Contexts, Kind, scale};
+use super::coder::Coder;
+use super::predictor::{Contexts, Kind, half_octaves};
 use crate::Result;
+use crate::base::error::require;
 use crate::base::float::exponent;
 use crate::models::nmf::{Effects, Factors, Nmf, likeliest, remainder};
+use crate::table::Link;
 
 pub(super) fn nmf(coder: &mut Coder, shape: &[usize], measures: usize, given: Option<&Nmf>) -> Result<Nmf> {
     let components = coder.length(given.map_or(0, Nmf::components), 1)?;
+    coder.forget(shape.iter().sum::<usize>().saturating_mul(components));
     require(components > 0, "its model has no components")?;
     let facts = factors(coder, shape, components, given.map(|nmf| &nmf.facts))?;
     let measure = |m| effects(coder, shape, &facts, m, given.map(|nmf| &nmf.measures[m]));
@@ -48,11 +51,13 @@ fn factors(
             let top = coder.index(given.map_or(0, likeliest), shape[d])?;
             let (mut seen, mut held) = (0, 0.0);
             for member in (0..shape[d]).filter(|&member| member != top) {
+                let [dimension, at, top, previous_top] =
+                    [d, member, top, previous_top].map(|index| index as i64);
                 let column =
-                    [d, size as usize, scale(held / (seen as f64 + 1.0)) / 2, (4 * member / shape[d])];
+                    [dimension, size, half_octaves(held / (seen as f64 + 1.0)) / 2, 4 * at / shape[d] as i64];
                 let contexts = Contexts::new(
                     Kind::Probability,
-                    [&[d, member, top], &column, &[d, member, previous_top]],
+                    [&[dimension, at, top], &column, &[dimension, at, previous_top]],
                 );
                 let p = coder.float(contexts, [-1, size], given.map_or(0.0, |column| column[member]))?;
                 (seen, held) = (seen + 1, held + f64::from(p > 0.0));
@@ -83,7 +88,7 @@ fn effects(
         coder.choice(counts.is_some()).then(|| factors(coder, shape, components, counts)).transpose()?;
     let base = counts.as_ref().unwrap_or(facts);
     let means = floats(coder, components, given.map(|effects| &effects.means))?;
-    let scales = coder.choice(given.is_some_and(|effects| effects.scales));
+    let scales = coder.choice(given.is_some_and(|effects| effects.link.multiplies()));
     let offsets = |(d, profile): (usize, &Array2<f64>)| {
         let given = given.map(|effects| &effects.offsets[d]);
         let exponents =
@@ -95,13 +100,12 @@ fn effects(
             let top = likeliest(column);
             for (member, &p) in column.iter().enumerate().filter(|&(member, _)| member != top) {
                 let size = exponent(p * base.weights[m] * base.total);
-                let own = [measure, d, usize::from(p > 0.0), member];
-                let contexts = Contexts::new(Kind::Offset, [&[measure, size as usize], &own[..3], &own]);
+                let own = [measure, d, usize::from(p > 0.0), member].map(|index| index as i64);
+                let contexts = Contexts::new(Kind::Offset, [&[own[0], size], &own[..3], &own]);
                 // Apart from the profiles' precisions, which lie around 0.
                 let precision = size / 2 + 4096 * (measure as i64 + 1);
                 let (offset, to_zero) = (given.map_or(0.0, |all| all[[member, m]]), -means[m]);
-                let is_zero =
-                    scales && coder.flag(contexts.part(usize::MAX), offset.to_bits() == to_zero.to_bits());
+                let is_zero = scales && coder.flag(contexts.part(-1), offset.to_bits() == to_zero.to_bits());
                 offsets[[member, m]] =
                     if is_zero { to_zero } else { coder.float(contexts, [usual, precision], offset)? };
             }
@@ -111,7 +115,7 @@ fn effects(
         Ok(offsets)
     };
     let offsets = base.profiles.iter().enumerate().map(offsets).collect::<Result<_>>()?;
-    Ok(Effects { counts, means, offsets, scales })
+    Ok(Effects { counts, means, offsets, link: Link::log_if(scales) })
 }
 
 fn unless_left(coder: &mut Coder, left: f64, given: Option<f64>) -> Result<f64> {

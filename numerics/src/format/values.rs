@@ -1,46 +1,74 @@
 //! Codes a column of a margin as its differences from what the margin's known faces predict.
 //!
-//! 1. A few sweeps fit the column to the faces: facts as a product of factors, a measure's mean as a sum.
+//! 1. A few sweeps rake the column to the faces: by scaling if it is never negative, and else by shifting.
 //! 2. Row by row, the fit is corrected by what is left of each face's cell. The last row of one is free.
-//! 3. Whole multiples of a unit, such as cents, are coded as differences, and any other column bit for bit.
+//! 3. Whole multiples of a unit, such as cents, are coded as differences, in a Golomb code whose step follows a
+//!    running model of their size. Any other column is coded bit for bit.
 
 use itertools::{Itertools, izip};
 
-use super::coder::{Coder, require};
-use super::context_mixer::{Contexts, Kind, scale};
+use super::coder::Coder;
+use super::predictor::{Contexts, Kind, half_octaves, rough_ln};
 use crate::Result;
-use crate::base::float::{UNITS_PER_ONE, exponent};
-use crate::table::GroupIds;
+use crate::base::error::require;
+use crate::base::float::{UNITS_PER_ONE, exponent, ratio};
+use crate::table::Link;
+use crate::table::rake::{self, Target};
 
 const SWEEPS: usize = 3;
 /// Doubles hold every whole number up to here, with room to spare.
 const LARGEST_WHOLE: f64 = 1e15;
-/// The weight of the newest row in the running size of the differences.
-const RECENCY: f64 = 0.15;
-
-/// The rows of a column, grouped by the cells of a known face, and each cell's total.
-pub(super) struct Groups<'a> {
-    pub keys: &'a GroupIds,
-    pub totals: Vec<f64>,
-}
+/// The variance of the logarithm of a [`Factor`] at first: of the whole column's, of that of the rows of one size,
+/// and of that of a face's cell. The column's gains the last with each row, and so follows the recent ones.
+const VARIANCES: [f64; 4] = [0.5, 0.1, 0.05, 0.002];
+/// A size's rows pull their centre from the guess as if this many had been right on it.
+const UNBIASED_ROWS: f64 = 8.0;
+/// A difference of more steps than this has the rest in a gamma code.
+const UNARY_STEPS: u64 = 6;
 
 /// Everything that predicts a column.
 pub(super) struct Column<'a> {
-    /// Which margin of the file this is, and which of its columns.
-    pub place: [usize; 2],
     pub rows: usize,
-    pub faces: Vec<Groups<'a>>,
+    pub faces: Vec<Target<'a>>,
     /// What a measure's column is proportional to; `None` for the facts.
     pub weights: Option<&'a [f64]>,
 }
 
+/// One factor of the expected size of a difference.
+#[derive(Clone, Copy)]
+struct Factor {
+    value: f64,
+    variance: f64,
+}
+
 /// What the rows still to come hold of a face's cell.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Rest {
     rows: u32,
     observed: f64,
+    /// Their fit if the column is scaled, and else their weight.
+    mass: f64,
     fitted: f64,
-    weight: f64,
+    spread: Factor,
+}
+
+/// What has been seen of the rows of about one size.
+#[derive(Clone, Copy)]
+struct Size {
+    spread: Factor,
+    rows: f64,
+    bias: f64,
+}
+
+/// What the faces say of one row.
+struct Forecast {
+    guess: f64,
+    is_determined: bool,
+    /// The least that any face has left.
+    room: f64,
+    /// The row's greatest share of what a face has left.
+    share: f64,
+    spread: Factor,
 }
 
 /// How many of a column's unit make 1: a power of ten or of two in which all values are whole, if any.
@@ -57,116 +85,268 @@ pub(super) fn units(values: &[f64]) -> Option<f64> {
     UNITS_PER_ONE.into_iter().find(holds).or_else(binary)
 }
 
+/// The nearest whole number, without the library call that `round` is on some processors.
+fn nearest(value: f64) -> i64 {
+    (value + 0.5_f64.copysign(value)) as i64
+}
+
 impl Column<'_> {
-    pub fn code(self, coder: &mut Coder, values: Option<&[f64]>) -> Result<Vec<f64>> {
-        let value = |row: usize| values.map_or(0.0, |values| values[row]);
-        let units = coder.plain_float(values.and_then(units).unwrap_or(0.0))?;
-        let units = (units > 0.0).then_some(units);
-        let fitted = self.fit();
-        let weight = |row: usize| self.weights.map_or(fitted[row], |weights| weights[row]);
-        let mut rests = self.faces.iter().map(|face| face.rests(&fitted, weight)).collect_vec();
-        let (mut coded, mut spread, mut last) = (Vec::with_capacity(self.rows), 1.0, 0);
-        let [margin, column] = self.place;
-        for (row, &fit) in fitted.iter().enumerate() {
-            let own = izip!(&self.faces, &rests).map(|(face, rests)| rests[face.keys.of_row[row] as usize]);
-            let (guess, room) = self.correct(fit, weight(row), own);
-            let size = self.weights.map_or(guess, |_| weight(row));
-            let (at, noise) = (scale(size), size.max(0.0).sqrt() + 0.5);
-            let contexts = match (room, self.weights) {
-                (None, _) => Contexts::new(Kind::Determined, [&[usize::from(guess > 0.0)]; 3]),
-                (Some(room), None) => {
-                    let usual = [scale(spread * noise), scale(size.min(4.0)), last];
-                    Contexts::new(
-                        Kind::Facts,
-                        [&[margin, at], &usual, &[at, scale(room.min(8.0 * (size + 1.0)))]],
-                    )
-                }
-                (Some(_), Some(_)) => {
-                    let usual = [column, scale(spread * noise), usize::from(last % 2 == 0)];
-                    Contexts::new(
-                        Kind::Measure,
-                        [&[margin, column, at / 2], &usual, &[column, scale(guess.abs())]],
-                    )
-                }
-            };
-            let x = match units {
-                None => coder.float(contexts, [0, 0], value(row))?,
-                Some(_) if self.weights.is_none() && !coder.flag(contexts.part(3), value(row) != 0.0) => 0.0,
-                Some(units) => {
-                    let least = if self.weights.is_none() { 1 } else { i64::MIN };
-                    let guess = ((guess * units).round() as i64).max(least);
-                    let difference = ((value(row) * units).round() as i64).wrapping_sub(guess);
-                    guess.wrapping_add(coder.signed(contexts, difference)) as f64 / units
-                }
-            };
-            if room.is_some() {
-                spread += RECENCY * ((x - guess).abs() / noise - spread);
-                last = 2 * usize::from(x == 0.0) + usize::from(x > guess);
-            }
-            for (face, rests) in izip!(&self.faces, &mut rests) {
-                let rest = &mut rests[face.keys.of_row[row] as usize];
-                rest.rows -= 1;
-                rest.observed -= x;
-                rest.fitted -= fit;
-                rest.weight -= weight(row);
-            }
-            coded.push(x);
-        }
+    pub fn code(mut self, coder: &mut Coder, given: Option<&[f64]>) -> Result<Vec<f64>> {
+        let units = given.and_then(units);
+        let units = if coder.decide(Contexts::plain(Kind::Determined), 0, 2.0, units == Some(1.0)) {
+            1.0
+        } else {
+            coder.plain_float(units.unwrap_or(0.0))?
+        };
+        let scales =
+            self.weights.is_none() || coder.choice(given.is_some_and(|values| Link::of(values).multiplies()));
+        coder.forget(self.rows.min(256));
+        let coded = if units > 0.0 {
+            self.faces
+                .iter_mut()
+                .flat_map(|face| &mut face.totals)
+                .for_each(|total| *total = nearest(*total * units) as f64);
+            let given = given.map(|values| values.iter().map(|x| nearest(x * units)).collect_vec());
+            let whole = self.whole_numbers(coder, scales, given.as_deref());
+            whole.into_iter().map(|x| x as f64 / units).collect()
+        } else {
+            self.floats(coder, given)?
+        };
         require(coded.iter().all(|x| x.is_finite()), "a number in its model is not finite").map(|()| coded)
     }
 
-    /// Iterative proportional fitting for the facts, and backfitting for a measure.
-    fn fit(&self) -> Vec<f64> {
-        let mut fitted = vec![f64::from(self.weights.is_none()); self.rows];
-        let sizes = |face: &Groups| self.weights.map_or(vec![], |weights| face.keys.sum(weights));
-        // A measure that depends on one face alone is fitted exactly if that face comes first.
-        let explained = |(face, sizes): &(&Groups, Vec<f64>)| -> f64 {
-            izip!(&face.totals, sizes).filter(|(_, n)| **n > 0.0).map(|(total, n)| total * total / n).sum()
+    fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+
+    /// The fit predicts only a float's exponent, and whether it is zero.
+    fn floats(&mut self, coder: &mut Coder, given: Option<&[f64]>) -> Result<Vec<f64>> {
+        let (fitted, mut last) = (self.fit(true), 0.0);
+        let float = |(row, &fit): (usize, &f64)| {
+            let contexts = Contexts::new(
+                Kind::Cell,
+                [&[half_octaves(fit) / 2], &[exponent(last)], &[half_octaves(self.weight(row))]],
+            );
+            last = coder.float(contexts, [0, 0], given.map_or(0.0, |values| values[row]))?;
+            Ok(last)
         };
-        let mut faces = self.faces.iter().map(|face| (face, sizes(face))).collect_vec();
-        faces.sort_by_cached_key(|face| std::cmp::Reverse(explained(face).max(0.0).abs().to_bits()));
-        for (face, sizes) in faces.iter().cycle().take(SWEEPS * faces.len()) {
-            let (sums, keys) = (face.keys.sum(&fitted), &face.keys.of_row);
-            if let Some(weights) = self.weights {
-                let shift = |(total, sum, &n)| if n > 0.0 { (total - sum) / n } else { 0.0 };
-                let shifts: Vec<f64> = izip!(&face.totals, sums, sizes).map(shift).collect();
-                izip!(&mut fitted, keys, weights).for_each(|(x, &key, n)| *x += shifts[key as usize] * n);
+        fitted.iter().enumerate().map(float).collect()
+    }
+
+    fn whole_numbers(&mut self, coder: &mut Coder, scales: bool, given: Option<&[i64]>) -> Vec<i64> {
+        let value = |row: usize| given.map_or(0, |values| values[row]);
+        if self.faces.is_empty() && self.weights.is_none() {
+            let mut sizes = [0; 2];
+            let number = |row| {
+                let contexts =
+                    Contexts::new(Kind::Cell, [&[sizes[0] / 2], &sizes[..1], &[sizes[0] / 2, sizes[1] / 2]]);
+                let x = coder.number(contexts, value(row) as u64) as i64;
+                sizes = [half_octaves(x as f64), sizes[0]];
+                x
+            };
+            return (0..self.rows).map(number).collect();
+        }
+
+        let mut fitted = self.fit(scales);
+        if self.faces.is_empty() {
+            let mean = ratio(
+                (0..self.rows).map(|row| value(row) as f64).sum(),
+                (0..self.rows).map(|row| self.weight(row)).sum(),
+            );
+            // A reader of damaged bytes goes on with any mean, and fails later.
+            let mean = coder
+                .plain_float(f64::from_bits(mean.clamp(f64::MIN, f64::MAX).to_bits() >> 42 << 42))
+                .unwrap_or(0.0);
+            fitted = (0..self.rows).map(|row| mean * self.weight(row)).collect();
+        }
+        let masses = if scales { &fitted[..] } else { self.weights.unwrap_or(&fitted) };
+        let errors = (0..self.rows).map(|row| (value(row) as f64 - fitted[row]).abs()).sum::<f64>();
+        let usual = half_octaves(ratio(errors, masses.iter().map(|mass| mass.abs().sqrt()).sum()))
+            .clamp(-12, 200)
+            / 2;
+        let usual = coder.signed(Contexts::plain(Kind::Structure), usual).clamp(-6, 100);
+
+        let factor = |place: usize| Factor { value: 1.0, variance: VARIANCES[place] };
+        let mut overall = Factor { value: f64::from_bits(((1023 + usual) as u64) << 52), ..factor(0) };
+        let mut sizes = [Size { spread: factor(1), rows: UNBIASED_ROWS, bias: 0.0 }; 128];
+        let mut rests = self.faces.iter().map(|face| rests(face, &fitted, masses, factor(2))).collect_vec();
+        let (mut coded, mut history) = (Vec::with_capacity(self.rows), 0);
+        for (row, (&fit, &mass)) in izip!(&fitted, masses).enumerate() {
+            let own =
+                izip!(&self.faces, &rests).map(|(face, rests)| &rests[face.groups.of_row[row] as usize]);
+            let forecast = Forecast::new(fit, mass, scales, own, overall);
+            let (Forecast { guess, room, .. }, wanted) = (&forecast, value(row));
+            let mut lesson = None;
+            let x = if forecast.is_determined
+                && coder.decide(
+                    Contexts::plain(Kind::Determined),
+                    (*guess == 0.0).into(),
+                    4.0,
+                    wanted == nearest(*guess),
+                ) {
+                nearest(*guess)
             } else {
-                let ratios = izip!(&face.totals, sums).map(|(total, sum)| total / sum).collect_vec();
-                izip!(&mut fitted, keys).for_each(|(x, &key)| *x *= ratios[key as usize]);
+                let at = half_octaves(if scales { *guess } else { mass }).clamp(-24, 103);
+                let size = &mut sizes[(at + 24) as usize];
+                let centre =
+                    if scales { (guess + size.bias / size.rows).min(*room).max(1.0) } else { *guess };
+                let noise =
+                    (if scales { centre } else { mass.max(0.0) } * (1.0 - forecast.share).max(0.1)).sqrt();
+                let spread = (forecast.spread.value * size.spread.value * noise).min(LARGEST_WHOLE) + 1e-3;
+                let contexts = Contexts::new(
+                    Kind::Cell,
+                    [
+                        &[at],
+                        &[half_octaves(spread).min(4) / 2, half_octaves(spread / centre.abs()).clamp(-8, 4)],
+                        &[history, at.clamp(-8, 8) / 4, half_octaves(room / guess).clamp(0, 8) / 2],
+                    ],
+                );
+                let x = if !coder.decide(
+                    contexts,
+                    0,
+                    if scales { 0.5 + 1.2 * rough_ln(*guess).clamp(-8.0, 5.0) } else { 3.0 },
+                    wanted != 0,
+                ) {
+                    0
+                } else if *room < LARGEST_WHOLE
+                    && coder.decide(
+                        contexts,
+                        1,
+                        1.0 + 2.0 * rough_ln(centre / room).max(-4.0) - rough_ln(*room) / 2.0,
+                        wanted == *room as i64,
+                    )
+                {
+                    *room as i64
+                } else {
+                    let x = difference(coder, contexts, centre, spread, scales, wanted);
+                    // A step of stochastic gradient ascent on the likelihood of a Laplace distribution.
+                    let surprise =
+                        (((x.wrapping_sub(nearest(centre)) as f64).abs() + 0.02) / spread - 1.0).min(4.0);
+                    let gain = 1.0 / (1.0 + forecast.spread.variance + size.spread.variance);
+                    size.spread.learn(surprise, gain);
+                    overall.learn(surprise, gain);
+                    overall.variance += VARIANCES[3];
+                    (size.rows, size.bias, lesson) =
+                        (size.rows + 1.0, size.bias + (x as f64 - guess), Some((surprise, gain)));
+                    x
+                };
+                history = history % 3 * 3 + i64::from(x != 0) + i64::from(x != 0 && x as f64 > *guess);
+                x
+            };
+            for (face, rests) in izip!(&self.faces, &mut rests) {
+                let rest = &mut rests[face.groups.of_row[row] as usize];
+                (rest.rows, rest.observed) = (rest.rows - 1, rest.observed - x as f64);
+                (rest.mass, rest.fitted) = (rest.mass - mass, rest.fitted - fit);
+                lesson.inspect(|&(surprise, gain)| rest.spread.learn(surprise, gain));
             }
+            coded.push(x);
+        }
+        coded
+    }
+
+    fn fit(&mut self, scales: bool) -> Vec<f64> {
+        let Some(weights) = self.weights else {
+            let mut fitted = vec![1.0; self.rows];
+            rake::scale(&mut fitted, &self.faces, SWEEPS);
+            return fitted;
+        };
+        // A measure that depends on one face alone is fitted exactly if that face comes first.
+        let explained = |face: &Target| {
+            izip!(&face.totals, face.groups.sum(weights))
+                .map(|(total, n)| ratio(total * total, n))
+                .sum::<f64>()
+        };
+        self.faces.sort_by_cached_key(|face| std::cmp::Reverse(explained(face).max(0.0).abs().to_bits()));
+        let mut fitted = if scales { weights.to_vec() } else { vec![0.0; self.rows] };
+        if scales {
+            rake::scale(&mut fitted, &self.faces, SWEEPS);
+        } else {
+            rake::shift(&mut fitted, weights, &self.faces, SWEEPS);
         }
         fitted
     }
+}
 
-    /// A row's likeliest value; and the least that its faces have left, unless they determine it.
-    fn correct(&self, fit: f64, weight: f64, rests: impl Iterator<Item = Rest>) -> (f64, Option<f64>) {
-        let (mut guess, mut room, mut lightest) = (fit, f64::MAX, f64::MAX);
+impl Forecast {
+    #[inline(always)]
+    fn new<'a>(
+        fit: f64,
+        mass: f64,
+        scales: bool,
+        rests: impl Iterator<Item = &'a Rest>,
+        spread: Factor,
+    ) -> Self {
+        let mut forecast =
+            Self { guess: fit, is_determined: mass == 0.0, room: f64::MAX, share: 0.0, spread };
         for rest in rests {
-            if rest.rows == 1 || self.weights.is_none() && rest.observed <= 0.0 {
-                return (rest.observed, None);
-            } else if self.weights.is_none() {
-                room = room.min(rest.observed);
-                guess *= rest.observed / rest.fitted.max(fit);
-            } else if rest.weight < lightest && weight > 0.0 {
-                lightest = rest.weight;
-                guess = fit + (rest.observed - rest.fitted) * weight / rest.weight.max(weight);
+            if rest.rows == 1 || scales && rest.observed <= 0.0 {
+                return Self { guess: rest.observed, is_determined: true, room: f64::MAX, ..forecast };
             }
+            let inverse = ratio(1.0, rest.mass.max(mass));
+            if scales {
+                forecast.room = forecast.room.min(rest.observed);
+                forecast.guess *= rest.observed * inverse;
+            } else if mass * inverse > forecast.share {
+                forecast.guess = fit + (rest.observed - rest.fitted) * mass * inverse;
+            }
+            forecast.share = forecast.share.max(mass * inverse);
+            forecast.spread.value *= rest.spread.value;
+            forecast.spread.variance += rest.spread.variance;
         }
-        (guess.min(room), Some(room))
+        Self { guess: forecast.room.min(forecast.guess), ..forecast }
     }
 }
 
-impl Groups<'_> {
-    fn rests(&self, fitted: &[f64], weight: impl Fn(usize) -> f64) -> Vec<Rest> {
-        let mut rests =
-            self.totals.iter().map(|&observed| Rest { observed, ..Rest::default() }).collect_vec();
-        for (row, (&key, fit)) in izip!(&self.keys.of_row, fitted).enumerate() {
-            let rest = &mut rests[key as usize];
-            rest.rows += 1;
-            rest.fitted += fit;
-            rest.weight += weight(row);
-        }
-        rests
+impl Factor {
+    fn learn(&mut self, surprise: f64, gain: f64) {
+        self.value *= 1.0 + self.variance * gain * surprise;
+        self.variance -= self.variance * self.variance * gain;
     }
+}
+
+/// Codes a number that is about `spread` from `centre`: its side, its distance in steps, and its place in the step.
+#[inline(always)]
+fn difference(
+    coder: &mut Coder,
+    contexts: Contexts,
+    centre: f64,
+    spread: f64,
+    positive: bool,
+    value: i64,
+) -> i64 {
+    let (middle, shift) = (nearest(centre), (half_octaves(spread) / 2).clamp(0, 50) as u32);
+    let (offset, lean) = (value.wrapping_sub(middle), (middle as f64 - 0.5 - centre).clamp(-1.0, 0.0));
+    let below = !(positive && middle <= 1)
+        && coder.decide(contexts, 2, (1.5 * lean / (spread + 0.1)) as f32, offset < 0);
+    let distance = if below { !offset } else { offset } as u64;
+    let prior = rough_ln(spread) - shift as f32 * std::f32::consts::LN_2;
+    let further = |&step: &u64| {
+        coder.decide(
+            contexts,
+            3 + 2 * step as u32 + u32::from(below),
+            prior - 0.25 * step as f32,
+            distance >> shift > step,
+        )
+    };
+    let mut steps = (0..UNARY_STEPS).take_while(further).count() as u64;
+    if steps == UNARY_STEPS {
+        steps = steps.wrapping_add(
+            coder.number(Contexts::plain(Kind::Precision), (distance >> shift).wrapping_sub(steps)),
+        );
+    }
+    let distance = (steps << shift | coder.bits(shift, distance)) as i64;
+    middle.wrapping_add(if below { !distance } else { distance })
+}
+
+fn rests(face: &Target, fitted: &[f64], masses: &[f64], spread: Factor) -> Vec<Rest> {
+    let mut rests = face
+        .totals
+        .iter()
+        .map(|&observed| Rest { rows: 0, observed, mass: 0.0, fitted: 0.0, spread })
+        .collect_vec();
+    for (&group, fit, mass) in izip!(&face.groups.of_row, fitted, masses) {
+        let rest = &mut rests[group as usize];
+        (rest.rows, rest.fitted, rest.mass) = (rest.rows + 1, rest.fitted + fit, rest.mass + mass);
+    }
+    rests
 }

@@ -1,19 +1,13 @@
+use itertools::izip;
 use rayon::prelude::*;
 
-use super::group_ids::{CodeColumn, GroupIds};
+use super::group_ids::{CodeColumn, GroupIds, take};
 use super::request::{Axis, Request};
+use super::values::{Value, ValueColumn};
 use crate::{Error, Result};
 
 /// Fewer rows are done before another thread would wake.
 const PARALLEL_ROWS: usize = 1 << 17;
-
-/// A measure's additive columns, a value for each cell.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Measure {
-    /// The facts whose measure is not NULL.
-    pub count: Vec<f64>,
-    pub sum: Vec<f64>,
-}
 
 /// The non-empty cells of a cube or of one of its marginals, column by column.
 ///
@@ -27,7 +21,7 @@ pub struct Cells {
     /// For each dimension, each cell's member.
     pub codes: Vec<Vec<u32>>,
     pub facts: Vec<f64>,
-    pub measures: Vec<Measure>,
+    pub values: Vec<ValueColumn>,
 }
 
 impl Cells {
@@ -42,12 +36,17 @@ impl Cells {
 
     /// The memory that the cells take.
     pub fn bytes(&self) -> usize {
-        self.len() * (4 * self.codes.len() + 8 + 16 * self.measures.len())
+        self.len() * (4 * self.codes.len() + 8 + 8 * self.values.len())
     }
 
     /// The number of facts.
     pub fn total(&self) -> f64 {
         self.facts.iter().sum()
+    }
+
+    /// How many facts a unit of weight counts for in rounding, so that the scale of weights changes nothing.
+    pub(crate) fn unit(&self) -> f64 {
+        self.len() as f64 / self.total()
     }
 
     /// Σ x ln(x / N), which no model passes. G² is twice a model's distance below it.
@@ -56,27 +55,83 @@ impl Cells {
         self.facts.iter().map(|x| x * (x / total).ln()).sum()
     }
 
+    /// The number of measures whose sums it has.
+    pub fn measures(&self) -> usize {
+        self.values.iter().filter(|column| matches!(column.value, Value::Sum(_))).count()
+    }
+
+    pub fn column(&self, value: Value) -> Option<&ValueColumn> {
+        self.values.iter().find(|column| column.value == value)
+    }
+
+    /// Each cell's facts whose measure is not NULL. Panics unless the table has them.
+    pub fn count(&self, measure: usize) -> &[f64] {
+        &self.column(Value::Count(measure)).expect("the table has the measure").data
+    }
+
+    /// Each cell's sum of a measure. Panics unless the table has them.
+    pub fn sum(&self, measure: usize) -> &[f64] {
+        &self.column(Value::Sum(measure)).expect("the table has the measure").data
+    }
+
+    pub fn push_measure(&mut self, measure: usize, count: Vec<f64>, sum: Vec<f64>) {
+        self.values.extend(
+            izip!(Value::totals([measure]), [count, sum]).map(|(value, data)| ValueColumn { value, data }),
+        );
+    }
+
+    pub fn push_extremes(&mut self, measure: usize, min: Vec<f64>, max: Vec<f64>) {
+        self.values.extend(
+            izip!(Value::extremes([measure]), [min, max]).map(|(value, data)| ValueColumn { value, data }),
+        );
+    }
+
+    pub(crate) fn without_extremes(&self) -> std::borrow::Cow<'_, Self> {
+        let mut cells = std::borrow::Cow::Borrowed(self);
+        if self.values.iter().any(|column| column.value.is_extreme()) {
+            cells.to_mut().values.retain(|column| !column.value.is_extreme());
+        }
+        cells
+    }
+
+    /// The total size of the cells' sums of a measure.
+    pub fn magnitude(&self, measure: usize) -> f64 {
+        self.sum(measure).iter().map(|sum| sum.abs()).sum()
+    }
+
+    /// Whether there are cells, and their facts and counts are ones that rows can give.
+    pub(crate) fn has_sound_counts(&self) -> bool {
+        let mut counts = self.values.iter().filter(|column| matches!(column.value, Value::Count(_)));
+        self.facts.iter().all(|&x| x > 0.0)
+            && counts.all(|column| column.data.iter().all(|&x| x >= 0.0))
+            && !self.is_empty()
+            && self.total().is_finite()
+    }
+
+    pub(crate) fn has_nulls(&self, measure: usize) -> bool {
+        self.count(measure) != self.facts
+    }
+
     /// The facts, and the count of each measure that has NULLs.
     pub(crate) fn count_columns(&self) -> usize {
-        1 + self.measures.iter().filter(|measure| measure.count != self.facts).count()
+        1 + (0..self.measures()).filter(|&measure| self.has_nulls(measure)).count()
     }
 
-    /// The facts, and then each measure's counts and sums.
-    pub(crate) fn values(&self) -> impl Iterator<Item = &Vec<f64>> {
-        [&self.facts]
-            .into_iter()
-            .chain(self.measures.iter().flat_map(|measure| [&measure.count, &measure.sum]))
+    /// The facts, and then each value column.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = &Vec<f64>> {
+        [&self.facts].into_iter().chain(self.values.iter().map(|column| &column.data))
     }
 
-    /// The columns of members, and those of [`values`](Self::values).
+    pub(crate) fn numbers_mut(&mut self) -> impl Iterator<Item = &mut Vec<f64>> {
+        [&mut self.facts].into_iter().chain(self.values.iter_mut().map(|column| &mut column.data))
+    }
+
+    /// The columns of members; and the facts, followed by each value column.
     pub fn into_columns(self) -> (Vec<Vec<u32>>, Vec<Vec<f64>>) {
-        let measures = self.measures.into_iter().flat_map(|measure| [measure.count, measure.sum]);
-        (self.codes, [self.facts].into_iter().chain(measures).collect())
-    }
-
-    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Vec<f64>> {
-        let measures = self.measures.iter_mut().flat_map(|measure| [&mut measure.count, &mut measure.sum]);
-        [&mut self.facts].into_iter().chain(measures)
+        (
+            self.codes,
+            [self.facts].into_iter().chain(self.values.into_iter().map(|column| column.data)).collect(),
+        )
     }
 
     /// −Σ p ln p, over the cells' shares of the facts.
@@ -100,20 +155,30 @@ impl Cells {
             return self.take(&rows).merged();
         }
         let ranks = self.ranks(0..self.shape.len());
-        self.map_columns(|codes| ranks.pick(codes), |values| ranks.sum(values))
+        Self {
+            shape: self.shape.clone(),
+            codes: self.map_codes(|codes| ranks.pick(codes)),
+            facts: ranks.sum(&self.facts),
+            values: self.values.iter().map(|column| column.merge(&ranks)).collect(),
+        }
     }
 
     /// These cells added to `later` ones, which have all their members.
     pub(crate) fn plus(&self, later: &Self) -> Self {
         let mut both = later.clone();
         both.codes.iter_mut().zip(&self.codes).for_each(|(both, codes)| both.extend(codes));
-        both.values_mut().zip(self.values()).for_each(|(both, values)| both.extend(values));
+        both.numbers_mut().zip(self.numbers()).for_each(|(both, values)| both.extend(values));
         both.merged()
     }
 
     /// The listed rows, in that order.
     pub fn take(&self, rows: &[u32]) -> Self {
-        self.map_columns(|codes| take(codes, rows), |values| take(values, rows))
+        Self {
+            shape: self.shape.clone(),
+            codes: self.map_codes(|codes| take(codes, rows)),
+            facts: take(&self.facts, rows),
+            values: self.values.iter().map(|column| column.take(rows)).collect(),
+        }
     }
 
     /// The exact answer to a request.
@@ -129,12 +194,16 @@ impl Cells {
             shape: request.shape(),
             codes: request.axes.iter().map(classes).collect(),
             facts: take(&self.facts, &rows),
-            measures: request.measures.iter().map(|&m| self.measures[m].map(|v| take(v, &rows))).collect(),
+            values: request
+                .values()
+                .into_iter()
+                .filter_map(|value| Some(self.column(value)?.take(&rows)))
+                .collect(),
         };
         kept.merged()
     }
 
-    /// The whole margin over `dimensions`, with all measures.
+    /// The whole margin over `dimensions`, with all value columns.
     pub fn margin(&self, dimensions: &[usize]) -> Self {
         let keys = GroupIds::new(self.len(), &self.columns(dimensions.iter().copied()));
         let facts = keys.sum(&self.facts);
@@ -144,11 +213,7 @@ impl Cells {
             shape: dimensions.iter().map(|&d| self.shape[d]).collect(),
             codes: dimensions.iter().map(|&d| take(&self.codes[d], &rows)).collect(),
             facts: take(&facts, &present),
-            measures: self
-                .measures
-                .iter()
-                .map(|m| m.map(|values| take(&keys.sum(values), &present)))
-                .collect(),
+            values: self.values.iter().map(|column| column.merge(&keys).take(&present)).collect(),
         }
     }
 
@@ -163,7 +228,9 @@ impl Cells {
             format!("a cell has {facts} facts; weights must be positive and finite")
         } else if !self.total().is_normal() {
             "the total weight is out of range; rescale the weights".into()
-        } else if let Some(m) = self.measures.iter().position(|m| !(finite(&m.count) && finite(&m.sum))) {
+        } else if let Some(m) =
+            (0..self.measures()).find(|&m| !(finite(self.count(m)) && finite(self.sum(m))))
+        {
             format!("the sum of measure {} is not finite; filter out or rescale its values", m + 1)
         } else {
             return Ok(());
@@ -171,39 +238,10 @@ impl Cells {
         Err(Error::Invalid(problem))
     }
 
-    fn map_columns(
-        &self,
-        codes: impl Fn(&[u32]) -> Vec<u32> + Sync,
-        values: impl Fn(&[f64]) -> Vec<f64>,
-    ) -> Self {
+    fn map_codes(&self, codes: impl Fn(&[u32]) -> Vec<u32> + Sync) -> Vec<Vec<u32>> {
         let columns_per_task = if self.len() < PARALLEL_ROWS { usize::MAX } else { 1 };
-        Self {
-            shape: self.shape.clone(),
-            codes: self.codes.par_iter().with_min_len(columns_per_task).map(|column| codes(column)).collect(),
-            facts: values(&self.facts),
-            measures: self.measures.iter().map(|measure| measure.map(&values)).collect(),
-        }
+        self.codes.par_iter().with_min_len(columns_per_task).map(|column| codes(column)).collect()
     }
-}
-
-impl Measure {
-    /// The total size of the cells' sums.
-    pub fn magnitude(&self) -> f64 {
-        self.sum.iter().map(|sum| sum.abs()).sum()
-    }
-
-    /// Whether no group of cells has a negative sum.
-    pub(crate) fn is_never_negative(&self) -> bool {
-        self.sum.iter().all(|&sum| sum >= 0.0)
-    }
-
-    fn map(&self, column: impl Fn(&[f64]) -> Vec<f64>) -> Self {
-        Self { count: column(&self.count), sum: column(&self.sum) }
-    }
-}
-
-pub(crate) fn take<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
-    rows.iter().map(|&row| values[row as usize]).collect()
 }
 
 /// The rows whose codes no axis excludes; `None` without axes.
@@ -238,10 +276,10 @@ mod tests {
             shape: vec![2, 3],
             codes: vec![vec![1, 0, 1, 0, 0], vec![2, 1, 2, 0, 2]],
             facts: vec![1.0, 2.0, 3.0, 4.0, 0.0],
-            measures: vec![Measure {
-                count: vec![1.0, 0.0, 2.0, 4.0, 0.0],
-                sum: vec![5.0, 0.0, -1.0, 8.0, 0.0],
-            }],
+            values: vec![
+                ValueColumn { value: Value::Count(0), data: vec![1.0, 0.0, 2.0, 4.0, 0.0] },
+                ValueColumn { value: Value::Sum(0), data: vec![5.0, 0.0, -1.0, 8.0, 0.0] },
+            ],
         }
     }
 
@@ -256,7 +294,8 @@ mod tests {
     #[test]
     fn a_marginal_masks_and_pools_members() {
         let axis = Axis { dimension: 1, class_of: vec![0, Axis::EXCLUDED, 0], classes: 1 };
-        let marginal = rows().marginal(&Request { axes: vec![axis], measures: vec![0], floor: 0.0 });
+        let marginal =
+            rows().marginal(&Request { axes: vec![axis], measures: vec![0], extremes: vec![], floor: 0.0 });
         assert_eq!(marginal.facts, [8.0]);
         assert_eq!(marginal.measures[0].count, [7.0]);
     }

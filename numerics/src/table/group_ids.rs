@@ -156,6 +156,11 @@ impl Buckets {
     }
 }
 
+/// The values of the listed rows.
+pub(crate) fn take<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+    rows.iter().map(|&row| values[row as usize]).collect()
+}
+
 /// The total of `values` for each of the `keys`, which are below `bound`.
 pub(crate) fn sum_by(keys: &[u32], bound: usize, values: &[f64]) -> Vec<f64> {
     let mut sums = vec![0.0; bound];

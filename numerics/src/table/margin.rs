@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 
-use super::cells::{Cells, take};
+use super::cells::Cells;
 use super::dims::Dims;
-use super::group_ids::GroupIds;
+use super::group_ids::{GroupIds, take};
 use super::request::{Axis, Request};
 
 /// A table over some of the cube's dimensions.
@@ -20,10 +20,6 @@ pub struct Margin {
 impl Margin {
     pub(crate) fn dims(&self) -> Dims {
         Dims::of(self.dimensions.iter().copied())
-    }
-
-    pub(crate) fn covers(&self, dimensions: &[usize]) -> bool {
-        dimensions.iter().all(|dimension| self.dimensions.contains(dimension))
     }
 
     fn column(&self, dimension: usize) -> Option<usize> {
@@ -43,7 +39,7 @@ impl Margin {
     pub(crate) fn marginal(&self, axes: &[Axis], measures: &[usize]) -> Cells {
         let own = |axis: &Axis| Some(Axis { dimension: self.column(axis.dimension)?, ..axis.clone() });
         let axes = axes.iter().filter_map(own).collect();
-        self.cells.marginal(&Request { axes, measures: measures.to_vec(), floor: 0.0 })
+        self.cells.marginal(&Request { axes, measures: measures.to_vec(), extremes: vec![], floor: 0.0 })
     }
 
     /// Clears the mark of each row whose classes have no facts here. `codes` has a column for each axis.
@@ -58,17 +54,4 @@ impl Margin {
         let facts = take(&own.sum(&observed.facts), &rows.of_row);
         possible.iter_mut().zip(facts).for_each(|(possible, facts)| *possible &= facts > 0.0);
     }
-}
-
-/// The smallest of the margins that have all of `dimensions`.
-pub(crate) fn smallest<'a>(
-    margins: impl IntoIterator<Item = &'a Margin>,
-    dimensions: &[usize],
-) -> Option<&'a Margin> {
-    margins.into_iter().filter(|margin| margin.covers(dimensions)).min_by_key(|margin| margin.cells.len())
-}
-
-/// The smallest of a cube's margins that has the dimension.
-pub(crate) fn holder(margins: &[Margin], dimension: usize) -> &Margin {
-    smallest(margins, &[dimension]).expect("every dimension has a margin")
 }

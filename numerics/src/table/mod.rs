@@ -3,16 +3,24 @@
 mod cells;
 mod dims;
 mod group_ids;
+mod layout;
 mod margin;
+mod margin_set;
+mod product_rule;
+pub(crate) mod rake;
 mod ranks;
 mod request;
+mod values;
 
-pub use cells::{Cells, Measure};
-pub(crate) use cells::{select, take, unmasked};
+pub use cells::Cells;
+pub(crate) use cells::{select, unmasked};
 pub(crate) use dims::{Dims, formula, maximal};
 pub use group_ids::GroupIds;
-pub(crate) use group_ids::{Buckets, CodeColumn, sum_by};
+pub(crate) use group_ids::{Buckets, CodeColumn, sum_by, take};
+pub use layout::{CubeLayout, DimensionKind, DimensionLayout, Level, MeasureLayout};
 pub use margin::Margin;
-pub(crate) use margin::{holder, smallest};
+pub(crate) use margin_set::{Entry, MarginSet};
+pub(crate) use product_rule::{Form, ValueColumns};
 pub use ranks::Ranks;
 pub use request::{Axis, Request};
+pub use values::{Link, Value, ValueColumn};

@@ -1,3 +1,5 @@
+use super::values::Value;
+
 /// How a request looks at one dimension: which members it keeps, and which it tells apart.
 ///
 /// `GROUP BY d` gives each member a class of its own, `WHERE d > 3` puts the kept members in one
@@ -44,6 +46,8 @@ pub struct Request {
     pub axes: Vec<Axis>,
     /// The measures to estimate beside the facts.
     pub measures: Vec<usize>,
+    /// The measures whose minimum and maximum are wanted. Those are never estimated, so the request must be exact.
+    pub extremes: Vec<usize>,
     /// Rows with fewer facts than this may be left out. Rows with none always are.
     pub floor: f64,
 }
@@ -58,6 +62,12 @@ impl Request {
     pub fn with_measures(mut self, measures: impl IntoIterator<Item = usize>) -> Self {
         self.measures = measures.into_iter().collect();
         self
+    }
+
+    /// The value columns of the answer, in order.
+    pub fn values(&self) -> Vec<Value> {
+        [Value::totals(self.measures.iter().copied()), Value::extremes(self.extremes.iter().copied())]
+            .concat()
     }
 
     pub fn dimensions(&self) -> Vec<usize> {

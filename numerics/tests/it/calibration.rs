@@ -3,8 +3,9 @@
 use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::{Cells, Control, Measure, Model, Synopsis, fit as budget, loglinear, nmf};
+use synopsis_numerics::{Cells, Control, Model, Synopsis, fit as budget, loglinear, nmf};
 
+use crate::budget::{inputs, names};
 use crate::coverage::{Aggregate, Query, assess, queries_of, workload};
 use crate::tables::{GOVERNANCE, HAIR_EYE_COLOR, TITANIC, UCB_ADMISSIONS};
 
@@ -28,7 +29,9 @@ pub fn chained_rows(shape: &[usize], rows: usize, seed: u64) -> Cells {
         .collect_vec();
     let value = |row: usize| f64::from((codes[0][row] + codes[shape.len() - 1][row]) % 3) * 4.0;
     let sum = (0..rows).map(|row| count[row] * (value(row) + rng.random_range(0.0..20.0))).collect();
-    Cells { shape: shape.to_vec(), codes, facts: vec![1.0; rows], measures: vec![Measure { count, sum }] }
+    let mut cells = Cells { shape: shape.to_vec(), codes, facts: vec![1.0; rows], values: vec![] };
+    cells.push_measure(0, count, sum);
+    cells
 }
 
 pub fn nmf_cube(cells: &Cells, components: usize) -> Synopsis {
@@ -52,11 +55,7 @@ pub fn log_linear_cube(cells: &Cells, terms: &[&[usize]]) -> Synopsis {
 pub fn sized_cube(cells: &Cells, bytes: usize, exact: &[&[usize]]) -> Synopsis {
     let exact = exact.iter().map(|margin| margin.to_vec()).collect();
     let options = budget::Options { goal: budget::Goal::Bytes(bytes), exact, ..budget::Options::default() };
-    budget::fit(cells, &names(cells), 0, &options, &Control::default()).unwrap()
-}
-
-fn names(cells: &Cells) -> Vec<String> {
-    (0..cells.shape.len()).map(|d| format!("d{d}")).collect()
+    budget::fit(cells, &inputs(cells), &options, &Control::default()).unwrap()
 }
 
 fn assert_honest(cube: &Synopsis, queries: &[Query], coverage: f64, width: f64) {
@@ -107,7 +106,7 @@ fn intervals_hold_with_many_dimensions_or_members() {
 #[test]
 fn intervals_hold_with_fractional_weights() {
     let mut cells = chained_rows(&[20, 12, 7, 5], 20_000, 8).merged();
-    cells.measures.clear();
+    cells.values.clear();
     cells.facts.iter_mut().for_each(|facts| *facts *= 0.137);
     assert_honest(&nmf_cube(&cells, 3), &workload(&cells, 150, 9), 0.93, 5.0);
 }
@@ -134,7 +133,8 @@ fn half_widths_are_finite_for_any_query_and_estimate() {
 #[test]
 fn calibration_does_not_depend_on_the_threads() {
     let cells = chained_rows(&[40, 12, 7, 24], 5000, 10).merged();
-    let fit = nmf_cube(&cells, 2).fit().clone();
+    let cube = nmf_cube(&cells, 2);
+    let fit = cube.fit().clone().map(|_| cube.model().unwrap().clone());
     let with_threads = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         let cube = pool.install(|| Synopsis::new(&cells, fit.clone(), &Control::default())).unwrap();

@@ -8,7 +8,7 @@ use rand::distr::weighted::WeightedIndex;
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::{Axis, Cells, Estimator, Request, Synopsis};
+use synopsis_numerics::{Axis, Cells, Control, Estimator, Request, Synopsis};
 
 pub struct Query {
     /// The first axes are grouped by, and the others are filters.
@@ -48,7 +48,7 @@ pub fn queries_of(
                 (0..members).map(|m| if kept.contains(&m) { 0 } else { Axis::EXCLUDED }).collect();
             axis.classes = 1;
         }
-        let request = request.with_measures(0..cells.measures.len());
+        let request = request.with_measures(0..cells.measures());
         Query { grouped, exact: cells.marginal(&request), request }
     };
     (0..queries).map(query).collect()
@@ -72,9 +72,7 @@ impl Aggregate {
     fn totals(self, cells: &Cells, row: usize) -> (f64, f64) {
         match self {
             Self::Facts => (cells.facts[row], 0.0),
-            Self::Count(m) | Self::Sum(m) | Self::Average(m) => {
-                (cells.measures[m].count[row], cells.measures[m].sum[row])
-            }
+            Self::Count(m) | Self::Sum(m) | Self::Average(m) => (cells.count(m)[row], cells.sum(m)[row]),
         }
     }
 
@@ -121,7 +119,7 @@ pub fn assess(cube: &Synopsis, queries: &[Query], aggregate: Aggregate) -> Repor
         let exact_size: f64 = unseen.values().map(|&totals| size(totals)).sum();
 
         let (mut groups, mut covered, mut error, mut widths, mut estimated_size) = (0.0, 0.0, 0.0, 0.0, 0.0);
-        let answer = cube.marginal(request).unwrap();
+        let answer = cube.marginal(request, &Control::default()).unwrap();
         for row in 0..answer.len() {
             let estimate @ (count, sum) = aggregate.totals(&answer, row);
             if answer.facts[row] < 0.5 {

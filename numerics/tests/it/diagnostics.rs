@@ -15,7 +15,7 @@ fn find(observed: &Cells, fitted_on: &Cells, limit: usize) -> Vec<Outlier> {
 
 fn one_way(facts: &[f64]) -> Cells {
     let codes = vec![(0..facts.len() as u32).collect()];
-    Cells { shape: vec![facts.len()], codes, facts: facts.to_vec(), measures: vec![] }.merged()
+    Cells { shape: vec![facts.len()], codes, facts: facts.to_vec(), values: vec![] }.merged()
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub fn draw(shape: &[usize], rows: usize, mut row: impl FnMut(&mut Xoshiro256Plu
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(4);
     let drawn = (0..rows).map(|_| row(&mut rng)).collect_vec();
     let codes = (0..shape.len()).map(|d| drawn.iter().map(|row| row[d]).collect()).collect();
-    Cells { shape: shape.to_vec(), codes, facts: vec![1.0; rows], measures: vec![] }.merged()
+    Cells { shape: shape.to_vec(), codes, facts: vec![1.0; rows], values: vec![] }.merged()
 }
 
 /// Binary dimensions, each of which copies the one before it in most facts.
@@ -149,7 +149,8 @@ fn a_search_on_a_large_table_closes_a_cycle() {
 #[test]
 fn a_table_that_already_fits_is_a_fixed_point() {
     let model = fit_table(&VALUES, &all_pairs(4)).model;
-    let cells = model.marginal(&Request::margin(VALUES.shape, &[0, 1, 2, 3])).unwrap().merged();
+    let cells =
+        model.marginal(&Request::margin(VALUES.shape, &[0, 1, 2, 3]), &Control::default()).unwrap().merged();
     let again = fit(&cells, &all_pairs(4));
     assert_close(&expected(&again.model, &cells.codes), &cells.facts, 1e-8);
 }
@@ -168,7 +169,8 @@ fn an_empty_slice_is_fitted_as_zero_and_an_absent_cell_is_not() {
 fn convergence_is_judged_on_the_margins_and_one_way_margins_hold_regardless() {
     let cells = TITANIC.cells();
     let worst = |model: &LogLinear, width| {
-        let joint = model.marginal(&Request::margin(&cells.shape, &[0, 1, 2, 3])).unwrap();
+        let joint =
+            model.marginal(&Request::margin(&cells.shape, &[0, 1, 2, 3]), &Control::default()).unwrap();
         let error = |dimensions: Vec<usize>| {
             let [fitted, observed] =
                 [&joint, &cells].map(|c| c.marginal(&Request::margin(&c.shape, &dimensions)));
@@ -236,8 +238,8 @@ fn a_saturated_model_of_a_huge_cube_holds_only_its_cells() {
     let cells = draw(&[9; 30], 500, |rng| (0..30).map(|_| rng.random_range(0..9)).collect());
     let all = (0..30).collect_vec();
     let (model, request) = (fit(&cells, &given(&[&all])).model, Request::margin(&cells.shape, &all));
-    assert_eq!(model.rows_at_most(&request), 500.0);
-    assert_eq!(model.marginal(&request).unwrap(), cells);
+    assert_eq!(model.rows_at_most(&request, &Control::default()), 500.0);
+    assert_eq!(model.marginal(&request, &Control::default()).unwrap(), cells);
     assert_eq!(model.effects(1_000_000, &Control::default()).unwrap().len(), 32);
 }
 
@@ -255,7 +257,7 @@ fn limits_and_bad_options_are_errors() {
 
     let model = fit(&cells, &Options { max_cells: 1000, ..given(&[]) }).model;
     let whole = Request::margin(&cells.shape, &(0..12).collect_vec());
-    assert!(matches!(model.marginal(&whole), Err(Error::TooLarge(_))));
+    assert!(matches!(model.marginal(&whole, &Control::default()), Err(Error::TooLarge(_))));
 
     let mut parts = model.parts().clone();
     parts.margins[3].cells.codes[0][1] = 2;

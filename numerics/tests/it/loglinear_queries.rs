@@ -5,7 +5,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use synopsis_numerics::loglinear::{Options, Terms};
-use synopsis_numerics::{Axis, Cells, Control, Estimator, Measure, Request};
+use synopsis_numerics::{Axis, Cells, Control, Estimator, Request, Value};
 
 use crate::loglinear::{assert_close, draw, fit, given};
 
@@ -18,7 +18,7 @@ fn random_cube(rng: &mut impl Rng) -> Cells {
     for present in [1.0, 0.7, 0.0] {
         let count = cells.facts.iter().map(|&x| x * f64::from(rng.random_bool(present))).collect_vec();
         let sum = count.iter().map(|n| n * rng.random_range(-5.0..9.0)).collect();
-        cells.measures.push(Measure { count, sum });
+        cells.push_measure(cells.measures(), count, sum);
     }
     cells
 }
@@ -43,7 +43,7 @@ fn random_request(shape: &[usize], rng: &mut impl Rng) -> Request {
         }
     }
     axes.shuffle(rng);
-    Request { axes, measures: (0..3).rev().filter(|_| rng.random()).collect(), floor: 0.0 }
+    Request { axes, measures: (0..3).rev().filter(|_| rng.random()).collect(), extremes: vec![], floor: 0.0 }
 }
 
 #[track_caller]
@@ -51,10 +51,10 @@ fn assert_same(actual: &Cells, wanted: &Cells, tolerance: f64) {
     let sorted = actual.merged();
     assert_eq!((actual.len(), &sorted.shape, &sorted.codes), (wanted.len(), &wanted.shape, &wanted.codes));
     assert_close(&sorted.facts, &wanted.facts, tolerance);
-    assert_eq!(sorted.measures.len(), wanted.measures.len());
-    for (actual, wanted) in izip!(&sorted.measures, &wanted.measures) {
-        assert_close(&actual.count, &wanted.count, tolerance);
-        assert_close(&actual.sum, &wanted.sum, 10.0 * tolerance);
+    assert_eq!(sorted.measures(), wanted.measures());
+    for column in &wanted.values {
+        let slack = if matches!(column.value, Value::Sum(_)) { 10.0 } else { 1.0 };
+        assert_close(&sorted.column(column.value).unwrap().data, &column.data, slack * tolerance);
     }
 }
 
@@ -71,23 +71,26 @@ fn every_marginal_is_a_sum_over_one_joint_that_has_the_observed_margins() {
         let (model, tolerance) = (fitted.model, 1e-6 * cells.total());
 
         let whole = |dimensions: &[usize]| Request::margin(&cells.shape, dimensions).with_measures(0..3);
-        let joint = model.marginal(&whole(&(0..width).collect_vec())).unwrap();
+        let joint = model.marginal(&whole(&(0..width).collect_vec()), &Control::default()).unwrap();
         assert_close(&model.expected(&joint.codes, &Control::default()).unwrap(), &joint.facts, 1e-9);
-        assert_eq!(joint.measures[0].count, joint.facts);
-        assert!(joint.measures[1].count.iter().all(|&count| count >= 0.0));
+        assert_eq!(joint.count(0), joint.facts);
+        assert!(joint.count(1).iter().all(|&count| count >= 0.0));
         for request in model.terms().iter().map(|term| whole(term)) {
             assert!(model.is_exact(&request));
             assert_same(&joint.marginal(&request), &cells.marginal(&request), tolerance);
         }
         for request in (0..20).map(|_| random_request(&cells.shape, &mut rng)) {
-            let answer = model.marginal(&request).unwrap();
+            let answer = model.marginal(&request, &Control::default()).unwrap();
             assert_same(&answer, &joint.marginal(&request), tolerance);
-            assert!(answer.len() as f64 <= model.rows_at_most(&request));
+            assert!(answer.len() as f64 <= model.rows_at_most(&request, &Control::default()));
             if model.is_exact(&request) {
                 assert_same(&answer, &cells.marginal(&request), 1e-11);
             }
             let large = |cells: &Cells| cells.facts.iter().filter(|&&facts| facts >= 2.0).count();
-            assert_eq!(large(&model.marginal(&Request { floor: 2.0, ..request }).unwrap()), large(&answer));
+            assert_eq!(
+                large(&model.marginal(&Request { floor: 2.0, ..request }, &Control::default()).unwrap()),
+                large(&answer)
+            );
         }
     }
 }
@@ -106,14 +109,15 @@ fn assert_recovered(mean: fn([f64; 3]) -> f64) {
     let drawn = draw(&[3, 4, 5], 2000, |rng| [3, 4, 5].map(|n| rng.random_range(0..n)).to_vec());
     // The facts follow the models too, or the effects would have to make up for their error.
     let chain = fit(&drawn, &given(&[&[0, 1], &[1, 2]])).model;
-    let mut cells = chain.marginal(&Request::margin(&drawn.shape, &[0, 1, 2])).unwrap().merged();
+    let mut cells =
+        chain.marginal(&Request::margin(&drawn.shape, &[0, 1, 2]), &Control::default()).unwrap().merged();
     let mean = |cells: &Cells, row: usize| mean([0, 1, 2].map(|d| f64::from(cells.codes[d][row])));
     let sum = (0..cells.len()).map(|row| cells.facts[row] * mean(&cells, row)).collect();
-    cells.measures.push(Measure { count: cells.facts.clone(), sum });
+    cells.push_measure(0, cells.facts.clone(), sum);
     for options in [given(&[&[0, 1], &[1, 2]]), given(&[&[0, 1], &[1, 2], &[0, 2]])] {
         let request = Request::margin(&cells.shape, &[0, 1, 2]).with_measures([0]);
-        let joint = fit(&cells, &options).model.marginal(&request).unwrap();
-        let means = izip!(&joint.measures[0].sum, &joint.facts).map(|(sum, facts)| sum / facts).collect_vec();
+        let joint = fit(&cells, &options).model.marginal(&request, &Control::default()).unwrap();
+        let means = izip!(joint.sum(0), &joint.facts).map(|(sum, facts)| sum / facts).collect_vec();
         assert_close(&means, &(0..joint.len()).map(|row| mean(&joint, row)).collect_vec(), 1e-8);
     }
 }
@@ -124,10 +128,10 @@ fn the_bound_on_rows_follows_a_sparse_chain() {
     let terms = Terms::Given((1..20).map(|d| vec![d - 1, d]).collect());
     let model = fit(&cells, &Options { terms, ..Options::default() }).model;
     let mut request = Request::margin(&cells.shape, &(0..20).collect_vec());
-    assert_eq!(model.rows_at_most(&request), 50.0);
+    assert_eq!(model.rows_at_most(&request, &Control::default()), 50.0);
     request.axes[0].class_of[..25].fill(Axis::EXCLUDED);
     request.axes[1].class_of[25..].fill(Axis::EXCLUDED);
-    assert_eq!(model.rows_at_most(&request), 0.0);
+    assert_eq!(model.rows_at_most(&request, &Control::default()), 0.0);
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn assert_consistent(cells: &Cells, fitted: &Fitted<Nmf>) {
     assert!(model.weights().is_sorted_by(|a, b| a >= b));
     for d in 0..cells.shape.len() {
         let request = Request::margin(&cells.shape, &[d]);
-        let (estimate, exact) = (model.marginal(&request).unwrap().merged(), cells.marginal(&request));
+        let (estimate, exact) =
+            (model.marginal(&request, &Control::default()).unwrap().merged(), cells.marginal(&request));
         assert_eq!(estimate.codes, exact.codes);
         assert!(estimate.facts.iter().zip(&exact.facts).all(|(a, b)| (a / b - 1.0).abs() < 1e-9));
     }
@@ -152,7 +153,7 @@ fn tiny_cubes_and_too_many_components_give_the_exact_cube() {
         shape: shape.to_vec(),
         codes: codes.iter().map(|codes| codes.to_vec()).collect(),
         facts: facts.to_vec(),
-        measures: vec![],
+        values: vec![],
     };
     let one_cell = cube(&[1, 3], &[&[0], &[1]], &[2.5]);
     let one_dimension = cube(&[5], &[&[0, 2, 3]], &[1.0, 7.0, 2.0]);
@@ -167,7 +168,14 @@ fn tiny_cubes_and_too_many_components_give_the_exact_cube() {
     let cells = GOVERNANCE.cells();
     let exact = fit(&cells, &fixed(usize::MAX));
     assert_eq!(exact.description, "M = 35");
-    assert_eq!(exact.model.marginal(&Request::margin(&cells.shape, &[0, 1, 2, 3])).unwrap().len(), 35);
+    assert_eq!(
+        exact
+            .model
+            .marginal(&Request::margin(&cells.shape, &[0, 1, 2, 3]), &Control::default())
+            .unwrap()
+            .len(),
+        35
+    );
     assert!(exact.score.g2 < 1e-9);
 }
 

@@ -21,16 +21,13 @@ fn cube() -> Cells {
 }
 
 fn whole(cells: &Cells, dimensions: &[usize]) -> Request {
-    Request::margin(&cells.shape, dimensions).with_measures(0..cells.measures.len())
+    Request::margin(&cells.shape, dimensions).with_measures(0..cells.measures())
 }
 
 fn assert_close(estimate: &Cells, truth: &Cells) {
     let estimate = estimate.merged();
     assert_eq!((&estimate.shape, &estimate.codes), (&truth.shape, &truth.codes));
-    let columns = |cells: &Cells| {
-        let measures = cells.measures.iter().flat_map(|measure| measure.count.iter().chain(&measure.sum));
-        measures.chain(&cells.facts).copied().collect_vec()
-    };
+    let columns = |cells: &Cells| cells.clone().into_columns().1.concat();
     for (a, b) in columns(&estimate).into_iter().zip_eq(columns(truth)) {
         assert!((a - b).abs() < 1e-9 * (1.0 + b.abs()), "{a} against {b}");
     }
@@ -47,14 +44,19 @@ fn random_request(rng: &mut impl Rng) -> Request {
         Axis { dimension, class_of: (0..SHAPE[dimension]).map(class).collect(), classes }
     };
     let axes = dimensions.iter().map(axis).collect();
-    Request { axes, measures: (0..count % 4).map(|_| rng.random_range(0..3)).collect(), floor: 0.0 }
+    Request {
+        axes,
+        measures: (0..count % 4).map(|_| rng.random_range(0..3)).collect(),
+        extremes: vec![],
+        floor: 0.0,
+    }
 }
 
 #[test]
 fn every_marginal_is_a_sum_of_the_joint() {
     let cells = cube();
     let model = quick_fit(&cells, 6).model;
-    let joint = model.marginal(&whole(&cells, &[0, 1, 2, 3, 4])).unwrap();
+    let joint = model.marginal(&whole(&cells, &[0, 1, 2, 3, 4]), &Control::default()).unwrap();
     let expected = model.expected(&joint.codes, &Control::default()).unwrap();
     assert!(izip!(&joint.facts, expected).all(|(a, b)| (a / b - 1.0).abs() < 1e-12));
 
@@ -62,14 +64,14 @@ fn every_marginal_is_a_sum_of_the_joint() {
     for _ in 0..300 {
         let mut request = random_request(&mut rng);
         let truth = joint.marginal(&request);
-        assert_close(&model.marginal(&request).unwrap(), &truth);
-        assert!(model.rows_at_most(&request) >= truth.len() as f64);
+        assert_close(&model.marginal(&request, &Control::default()).unwrap(), &truth);
+        assert!(model.rows_at_most(&request, &Control::default()) >= truth.len() as f64);
         assert_eq!(model.components_used(&request) == 0, truth.is_empty());
 
         request.floor = 2.71;
         let kept = (0..truth.len() as u32).filter(|&row| truth.facts[row as usize] >= 2.71).collect_vec();
-        assert_close(&model.marginal(&request).unwrap(), &truth.take(&kept));
-        assert!(model.rows_at_most(&request) >= kept.len() as f64);
+        assert_close(&model.marginal(&request, &Control::default()).unwrap(), &truth.take(&kept));
+        assert!(model.rows_at_most(&request, &Control::default()) >= kept.len() as f64);
     }
 }
 
@@ -80,7 +82,7 @@ fn one_way_margins_of_measures_are_exact() {
     for dimensions in (0..SHAPE.len()).powerset().take_while(|dimensions| dimensions.len() < 2) {
         let request = whole(&cells, &dimensions);
         assert!(model.is_exact(&request));
-        assert_close(&model.marginal(&request).unwrap(), &cells.marginal(&request));
+        assert_close(&model.marginal(&request, &Control::default()).unwrap(), &cells.marginal(&request));
     }
     assert!(!model.is_exact(&whole(&cells, &[0, 2])));
 }
@@ -88,14 +90,15 @@ fn one_way_margins_of_measures_are_exact() {
 #[test]
 fn counts_follow_the_nulls() {
     let cells = cube();
-    let estimate = quick_fit(&cells, 6).model.marginal(&whole(&cells, &[3, 0, 2])).unwrap();
-    let [full, partial, empty] = &estimate.measures[..] else { panic!("three measures") };
-    assert_eq!(full.count, estimate.facts);
+    let estimate =
+        quick_fit(&cells, 6).model.marginal(&whole(&cells, &[3, 0, 2]), &Control::default()).unwrap();
+
+    assert_eq!(estimate.count(0), estimate.facts);
     assert!(estimate.codes[0].contains(&2));
-    for (&member, &count, &sum) in izip!(&estimate.codes[0], &partial.count, &partial.sum) {
+    for (&member, &count, &sum) in izip!(&estimate.codes[0], estimate.count(1), estimate.sum(1)) {
         assert!(if member == 2 { count == 0.0 && sum == 0.0 } else { count >= 0.0 });
     }
-    assert!(empty.count.iter().chain(&empty.sum).all(|&value| value == 0.0));
+    assert!(estimate.count(2).iter().chain(estimate.sum(2)).all(|&value| value == 0.0));
 }
 
 #[test]
@@ -105,16 +108,16 @@ fn planted_effects_are_recovered() {
     let cells = Planted::new(&[10; 12], 3, 6, 30_000, 2).with_measure(value).rows.merged();
     let request = whole(&cells, &[0, 1]);
     let exact = cells.marginal(&request);
-    let estimate = quick_fit(&cells, 3).model.marginal(&request).unwrap();
+    let estimate = quick_fit(&cells, 3).model.marginal(&request, &Control::default()).unwrap();
     let rows = |cells: &Cells| {
-        let averages = izip!(&cells.measures[0].sum, &cells.facts).map(|(sum, facts)| sum / facts);
+        let averages = izip!(cells.sum(0), &cells.facts).map(|(sum, facts)| sum / facts);
         izip!(cells.codes[0].clone(), cells.codes[1].clone()).zip(averages).into_group_map()
     };
     let (averages, estimates) = (rows(&exact), rows(&estimate));
     let error =
         |(&i, &j, facts): (&u32, &u32, &f64)| facts * (averages[&(i, j)][0] - estimates[&(i, j)][0]).abs();
     let error: f64 = izip!(&exact.codes[0], &exact.codes[1], &exact.facts).map(error).sum();
-    assert!(error < 0.03 * exact.measures[0].magnitude(), "{error}");
+    assert!(error < 0.03 * exact.magnitude(0), "{error}");
 }
 
 #[test]
@@ -145,8 +148,8 @@ fn a_measure_that_is_never_negative_stays_so_and_adds_up() {
     };
     let cells = Planted::new(&[60, 50, 40], 8, 6, 30_000, 3).with_measure(cost).rows.merged();
     let model = quick_fit(&cells, 8).model;
-    let joint = model.marginal(&whole(&cells, &[0, 1, 2])).unwrap();
-    for (member, &sum) in izip!(&joint.codes[1], &joint.measures[0].sum) {
+    let joint = model.marginal(&whole(&cells, &[0, 1, 2]), &Control::default()).unwrap();
+    for (member, &sum) in izip!(&joint.codes[1], joint.sum(0)) {
         assert!(if member % 2 == 0 { sum >= 0.0 } else { sum == 0.0 }, "{sum}");
     }
     for request in (0..3).map(|dimension| whole(&cells, &[dimension])) {
@@ -161,7 +164,7 @@ fn slices_skip_components_and_rows_are_assigned() {
         shape: vec![4, 4],
         codes: vec![vec![0, 0, 1, 1, 2, 2, 3, 3], vec![0, 1, 0, 1, 2, 3, 2, 3]],
         facts: vec![7.5, 7.5, 7.5, 7.5, 2.5, 2.5, 2.5, 2.5],
-        measures: vec![],
+        values: vec![],
     };
     let fitted = quick_fit(&cells, 2);
     assert_eq!(fitted.nonzero_parameters, 5.0);

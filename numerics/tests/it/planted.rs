@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rand::distr::weighted::WeightedIndex;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use synopsis_numerics::{Cells, Measure};
+use synopsis_numerics::Cells;
 
 pub struct Planted {
     /// A row for each fact, unmerged.
@@ -26,10 +26,7 @@ impl Planted {
             labels.iter().map(|&m| rng.sample(&profiles[m]) as u32).collect()
         };
         let codes = shape.iter().map(column).collect();
-        Self {
-            rows: Cells { shape: shape.to_vec(), codes, facts: vec![1.0; facts], measures: vec![] },
-            labels,
-        }
+        Self { rows: Cells { shape: shape.to_vec(), codes, facts: vec![1.0; facts], values: vec![] }, labels }
     }
 
     /// Adds a measure, given each row's value from its number, component and members.
@@ -37,7 +34,7 @@ impl Planted {
         let members = |row: usize| self.rows.codes.iter().map(|codes| codes[row]).collect_vec();
         let values = self.labels.iter().enumerate().map(|(row, &m)| value(row, m, &members(row)));
         let (count, sum) = values.map(|value| value.map_or((0.0, 0.0), |value| (1.0, value))).unzip();
-        self.rows.measures.push(Measure { count, sum });
+        self.rows.push_measure(self.rows.measures(), count, sum);
         self
     }
 

@@ -69,7 +69,7 @@ impl Table {
 
     pub fn cells(&self) -> Cells {
         let facts = self.counts.iter().copied().map(f64::from).collect();
-        Cells { shape: self.shape.to_vec(), codes: self.codes(), facts, measures: vec![] }.merged()
+        Cells { shape: self.shape.to_vec(), codes: self.codes(), facts, values: vec![] }.merged()
     }
 }
 

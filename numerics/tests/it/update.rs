@@ -1,15 +1,17 @@
 //! A cube that has had rows added is about as good as one fitted to all of them.
 
 use itertools::{Itertools, izip};
+use synopsis_numerics::fit::Limits;
 use synopsis_numerics::{Cells, Control, Error, Estimator, Request, Synopsis};
 
+use crate::budget::update;
 use crate::calibration::{chained_rows, log_linear_cube, nmf_cube, sized_cube};
+use crate::codec::{open, save};
 use crate::coverage::{Aggregate, assess, workload};
 
 const SHAPE: [usize; 4] = [30, 12, 7, 9];
 const CHAIN: &[&[usize]] = &[&[0, 1], &[2, 3]];
 const CYCLE: &[&[usize]] = &[&[0, 1], &[1, 2], &[0, 2], &[2, 3]];
-const MAX_CELLS: usize = 1_000_000;
 
 fn part(rows: &Cells, keeps: impl Fn(usize) -> bool) -> Cells {
     rows.take(&(0..rows.len() as u32).filter(|&row| keeps(row as usize)).collect_vec()).merged()
@@ -30,14 +32,14 @@ fn at_random(rows: &Cells) -> Vec<Cells> {
 }
 
 fn grown(parts: &[Cells], fit: impl Fn(&Cells) -> Synopsis) -> Synopsis {
-    let add = |cube: Synopsis, added| cube.updated(added, MAX_CELLS, &Control::default()).unwrap();
+    let add = |cube: Synopsis, added| update(&cube, added, Limits::default(), &Control::default()).unwrap();
     parts[1..].iter().fold(fit(&parts[0]), add)
 }
 
 fn assert_close(actual: &Cells, expected: &Cells, tolerance: f64) {
     let columns = |cells: Cells| {
-        let values = cells.measures.into_iter().flat_map(|measure| [measure.count, measure.sum]);
-        (cells.codes, values.chain([cells.facts]).concat())
+        let (codes, values) = cells.into_columns();
+        (codes, values.concat())
     };
     let [(codes, values), (expected_codes, expected)] =
         [actual, expected].map(|cells| columns(cells.merged()));
@@ -71,12 +73,12 @@ fn a_cube_fitted_to_a_size_stays_near_it_and_keeps_the_margins_asked_for() {
         (workload(&rows.merged(), 200, 10), Request::margin(&SHAPE, &[1, 3]).with_measures([0]));
     let cases = [(5000, by_member(&rows)), (9000, at_random(&rows)), (40_000, at_random(&rows))];
     for (bytes, parts) in cases {
-        let file = grown(&parts, |cells| sized_cube(cells, bytes, &[&[1, 3]])).to_bytes().unwrap();
+        let file = save(&grown(&parts, |cells| sized_cube(cells, bytes, &[&[1, 3]])));
         assert!(file.len() <= bytes * 4 / 3, "{bytes} bytes became {}", file.len());
-        let cube = Synopsis::from_bytes(&file).unwrap();
+        let cube = open(&file).unwrap();
         assert!(cube.is_exact(&asked));
         for query in queries.iter().filter(|query| cube.is_exact(&query.request)) {
-            assert_close(&cube.marginal(&query.request).unwrap(), &query.exact, 1e-9);
+            assert_close(&cube.marginal(&query.request, &Control::default()).unwrap(), &query.exact, 1e-9);
         }
         for aggregate in Aggregate::all(1) {
             let report = assess(&cube, &queries, aggregate);
@@ -90,7 +92,7 @@ fn an_exact_cube_stays_exact_while_it_fits() {
     let rows = chained_rows(&SHAPE, 2000, 11);
     let cube = grown(&at_random(&rows), |cells| sized_cube(cells, 100_000, &[]));
     let request = Request::margin(&SHAPE, &[0, 1, 2, 3]).with_measures([0]);
-    assert_close(&cube.marginal(&request).unwrap(), &rows, 1e-12);
+    assert_close(&cube.marginal(&request, &Control::default()).unwrap(), &rows, 1e-12);
     assert_eq!((cube.kind(), cube.fit().score.g2), ("exact", 0.0));
 }
 
@@ -99,12 +101,20 @@ fn one_way_margins_stay_exact_in_the_cube_and_in_its_profiles() {
     let rows = chained_rows(&SHAPE, 5000, 3);
     for parts in [by_member(&rows), at_random(&rows)] {
         let cube = grown(&parts, |cells| nmf_cube(cells, 3));
-        let model = cube.fit().model.nmf().unwrap();
+        let model = cube.model().unwrap().nmf().unwrap();
         assert!(model.weights().is_sorted_by(|a, b| a >= b));
         for dimension in 0..SHAPE.len() {
             let request = Request::margin(&SHAPE, &[dimension]).with_measures([0]);
-            assert_close(&cube.marginal(&request).unwrap(), &rows.marginal(&request), 1e-12);
-            assert_close(&model.marginal(&request).unwrap(), &rows.marginal(&request), 1e-9);
+            assert_close(
+                &cube.marginal(&request, &Control::default()).unwrap(),
+                &rows.marginal(&request),
+                1e-12,
+            );
+            assert_close(
+                &model.marginal(&request, &Control::default()).unwrap(),
+                &rows.marginal(&request),
+                1e-9,
+            );
         }
         assert!(cube.fit().score.g2.is_nan() && cube.fit().score.p_value(cube.cells()).is_none());
     }
@@ -118,7 +128,11 @@ fn an_updated_log_linear_model_is_the_refit() {
         let refit = log_linear_cube(&rows.merged(), terms);
         for (parts, knows_g2) in [(by_member(&rows), true), (at_random(&rows), false)] {
             let cube = grown(&parts, |cells| log_linear_cube(cells, terms));
-            assert_close(&cube.marginal(&request).unwrap(), &refit.marginal(&request).unwrap(), 1e-3);
+            assert_close(
+                &cube.marginal(&request, &Control::default()).unwrap(),
+                &refit.marginal(&request, &Control::default()).unwrap(),
+                1e-3,
+            );
             let (fit, best) = (cube.fit(), refit.fit());
             assert_eq!((&fit.description, fit.score.parameters), (&best.description, best.score.parameters));
             assert!((fit.log_likelihood - best.log_likelihood).abs() < 1e-2);
@@ -134,18 +148,15 @@ fn an_updated_log_linear_model_is_the_refit() {
 #[test]
 fn a_measure_may_get_its_first_nulls_or_values_in_an_update() {
     let rows = chained_rows(&SHAPE, 3000, 5);
-    let (values, nulls) =
-        (part(&rows, |r| rows.measures[0].count[r] > 0.0), part(&rows, |r| rows.measures[0].count[r] == 0.0));
+    let (values, nulls) = (part(&rows, |r| rows.count(0)[r] > 0.0), part(&rows, |r| rows.count(0)[r] == 0.0));
     let request = Request::margin(&SHAPE, &[0, 3]).with_measures([0]);
     for parts in [[values.clone(), nulls.clone()], [nulls, values]] {
         for cube in
             [grown(&parts, |cells| nmf_cube(cells, 2)), grown(&parts, |cells| log_linear_cube(cells, CYCLE))]
         {
-            let answer = cube.marginal(&request).unwrap();
-            let (estimated, observed) = (&answer.measures[0], &rows.measures[0]);
-            for (estimated, observed) in
-                [(&estimated.count, &observed.count), (&estimated.sum, &observed.sum)]
-            {
+            let answer = cube.marginal(&request, &Control::default()).unwrap();
+
+            for (estimated, observed) in [(answer.count(0), rows.count(0)), (answer.sum(0), rows.sum(0))] {
                 assert!((estimated.iter().sum::<f64>() / observed.iter().sum::<f64>() - 1.0).abs() < 1e-6);
             }
         }
@@ -162,7 +173,7 @@ fn one_row_of_new_members_is_learned() {
         ..cells.take(&[0])
     };
     for cube in [nmf_cube(&cells, 3), log_linear_cube(&cells, CHAIN)] {
-        let updated = cube.updated(&row, MAX_CELLS, &Control::default()).unwrap();
+        let updated = update(&cube, &row, Limits::default(), &Control::default()).unwrap();
         assert!(updated.expected(&row.codes, &Control::default()).unwrap()[0] > 0.0);
     }
 }
@@ -185,13 +196,22 @@ fn many_tiny_updates_leave_the_intervals_about_as_they_were() {
 fn unfit_additions_are_refused_and_no_rows_change_nothing() {
     let cells = chained_rows(&SHAPE, 500, 7).merged();
     let (cube, control) = (nmf_cube(&cells, 2), Control::default());
-    assert_eq!(cube.updated(&cells.take(&[]), MAX_CELLS, &control).unwrap().to_bytes(), cube.to_bytes());
+    assert_eq!(save(&update(&cube, &cells.take(&[]), Limits::default(), &control).unwrap()), save(&cube));
     let fewer_dimensions = chained_rows(&SHAPE[1..], 10, 8).merged();
     let fewer_members = chained_rows(&[2; 4], 10, 8).merged();
-    for added in [fewer_dimensions, fewer_members, Cells { measures: vec![], ..cells.clone() }] {
-        assert!(matches!(cube.updated(&added, MAX_CELLS, &control), Err(Error::Invalid(_))));
+    for added in [fewer_dimensions, fewer_members, Cells { values: vec![], ..cells.clone() }] {
+        assert!(matches!(update(&cube, &added, Limits::default(), &control), Err(Error::Invalid(_))));
     }
-    assert!(matches!(cube.updated(&cells, 10, &control), Err(Error::TooLarge(_))));
+    let limited = |max_cells, max_parameters| {
+        update(&cube, &cells, Limits { max_cells, max_parameters }, &control)
+            .map(drop)
+            .map_err(|error| error.to_string())
+    };
+    assert!(
+        limited(10, 1000).unwrap_err().contains("max_cells")
+            && limited(1000, 100).unwrap_err().contains("max_parameters")
+    );
+    assert_eq!(limited(40, 1000), Ok(()));
     control.cancel();
-    assert!(matches!(cube.updated(&cells, MAX_CELLS, &control), Err(Error::Cancelled)));
+    assert!(matches!(update(&cube, &cells, Limits::default(), &control), Err(Error::Cancelled)));
 }

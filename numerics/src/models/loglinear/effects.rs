@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 use itertools::{Itertools, izip};
 
 use super::anderson::{Convergence, iterate};
-use super::factor::{Factor, ValueColumns};
+use super::factor::Factor;
 use super::model::LogLinear;
-use crate::table::{Dims, GroupIds};
+use crate::table::{Dims, GroupIds, ValueColumns};
 use crate::{Control, Result};
 
 /// An effect of at most this many combinations also lists those that never occur.

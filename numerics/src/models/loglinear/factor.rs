@@ -1,66 +1,8 @@
-//! Sparse tables that are masked, summed and multiplied.
-//!
-//! A row carries *lanes*, one for each value column. Facts, non-NULL counts and sums that are never negative are weights,
-//! which multiply. Any other sum is its weight times a mean, and those means add, so such sums multiply by
-//! the product rule: s·w' + w·s'.
+//! Sparse tables that are masked, summed and multiplied. A row has a lane for each of some [`ValueColumns`].
 
 use std::borrow::Cow;
 
-use crate::table::{Axis, Buckets, Cells, CodeColumn, Dims, GroupIds, Measure, select, take, unmasked};
-
-/// How a measure is modelled.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Form {
-    pub has_nulls: bool,
-    pub scales: bool,
-}
-
-impl Form {
-    /// The form of each measure of the tables, given whether it `scales`.
-    pub fn all<'a>(tables: impl Iterator<Item = &'a Cells> + Clone, scales: &[bool]) -> Vec<Self> {
-        let has_nulls = |m: usize| tables.clone().any(|table| table.measures[m].count != table.facts);
-        scales.iter().enumerate().map(|(m, &scales)| Self { has_nulls: has_nulls(m), scales }).collect()
-    }
-}
-
-/// Which of a table's columns travel as lanes. Lane 0 is the facts.
-#[derive(Debug, Clone)]
-pub(crate) struct ValueColumns {
-    /// Each lane's weight lane, which is itself unless it is a sum of means that add.
-    pub weight_of: Vec<usize>,
-    /// Each measure's number, count lane and sum lane. Without NULLs, its count is the facts.
-    measures: Vec<(usize, usize, usize)>,
-}
-
-impl ValueColumns {
-    pub fn new(measures: impl IntoIterator<Item = usize>, forms: &[Form]) -> Self {
-        let mut lanes = Self { weight_of: vec![0], measures: vec![] };
-        for measure in measures {
-            let Form { has_nulls, scales } = forms[measure];
-            let count = if has_nulls { lanes.weight_of.len() } else { 0 };
-            lanes.weight_of.extend(has_nulls.then_some(count));
-            let sum = lanes.weight_of.len();
-            lanes.weight_of.push(if scales { sum } else { count });
-            lanes.measures.push((measure, count, sum));
-        }
-        lanes
-    }
-
-    /// Those of all measures.
-    pub fn all(forms: &[Form]) -> Self {
-        Self::new(0..forms.len(), forms)
-    }
-
-    pub fn facts() -> Self {
-        Self::new([], &[])
-    }
-
-    /// The pairs of left and right lanes whose products add up to `lane`.
-    fn products(&self, lane: usize) -> impl Iterator<Item = (usize, usize)> {
-        let weight = self.weight_of[lane];
-        [(lane, weight), (weight, lane)].into_iter().take(if weight == lane { 1 } else { 2 })
-    }
-}
+use crate::table::{Axis, Buckets, Cells, CodeColumn, Dims, GroupIds, ValueColumns, select, take, unmasked};
 
 /// A table whose missing rows are zero.
 #[derive(Debug, Clone)]
@@ -75,7 +17,7 @@ impl<'a> Factor<'a> {
     pub fn view(dims: Dims, cells: &'a Cells, lanes: &ValueColumns) -> Self {
         let mut values = vec![Cow::from(&cells.facts)];
         for &(measure, count_lane, _) in &lanes.measures {
-            let Measure { count, sum } = &cells.measures[measure];
+            let (count, sum) = (cells.count(measure), cells.sum(measure));
             values.extend((count_lane != 0).then(|| count.into()));
             values.push(sum.into());
         }
@@ -83,17 +25,9 @@ impl<'a> Factor<'a> {
         Self { dims, shape: cells.shape.clone(), codes, lanes: values }
     }
 
-    pub fn into_cells(mut self, lanes: &ValueColumns) -> Cells {
-        let measure = |&(_, count, sum): &(usize, usize, usize)| Measure {
-            count: self.lanes[count].to_vec(),
-            sum: std::mem::take(&mut self.lanes[sum]).into_owned(),
-        };
-        Cells {
-            measures: lanes.measures.iter().map(measure).collect(),
-            facts: self.lanes.swap_remove(0).into_owned(),
-            codes: self.codes.into_iter().map(Cow::into_owned).collect(),
-            shape: self.shape,
-        }
+    pub fn into_cells(self, lanes: &ValueColumns) -> Cells {
+        let codes = self.codes.into_iter().map(Cow::into_owned).collect();
+        lanes.cells(self.shape, codes, self.lanes.into_iter().map(Cow::into_owned).collect())
     }
 
     pub fn len(&self) -> usize {

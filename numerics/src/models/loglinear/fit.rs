@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::factor::{Factor, Form, ValueColumns};
+use super::factor::Factor;
 use super::ipf::{Ipf, Stop};
 use super::likelihood::{x_ln_x, x_ln_y};
 use super::model::{LogLinear, Parts};
@@ -12,12 +12,8 @@ use super::options::{DEFAULT_MAX_CELLS, Options, Terms, validate};
 use super::search;
 use super::terms::{Decomposition, parameters};
 use crate::selection::{Candidate, Fitted, Score};
-use crate::table::{Cells, Dims, Margin, formula, maximal};
+use crate::table::{Cells, Dims, Form, Link, Margin, ValueColumns, formula, maximal};
 use crate::{Control, Error, Result};
-
-/// A rough fit stops when what is left is far below the model's own error. It takes some 50 ms at most.
-const ROUGH: Stop = Stop { tolerance: Some(1e-2), max_sweeps: Some(5), settle: false };
-const ROUGH_CELLS: usize = 1_000_000;
 
 /// Fits a model by maximum likelihood. The dimensions' `names` go into descriptions and messages.
 pub fn fit(
@@ -81,7 +77,15 @@ impl LogLinear {
         let stored = margins.iter().map(|term| term.cells.len() as f64).sum::<f64>();
         let log_likelihood = x_ln_fit - x_ln_x(&[margins[0].cells.total()]);
         let nonzero_parameters = score.parameters.min(stored - 1.0);
-        Fitted { model: self, description, score, nonzero_parameters, log_likelihood, converged, search }
+        Fitted {
+            description,
+            score,
+            nonzero_parameters,
+            log_likelihood,
+            converged,
+            search,
+            ..Fitted::new(self, 0.0)
+        }
     }
 }
 
@@ -102,10 +106,9 @@ pub(super) fn fit_terms(
             dims.iter().map(|d| &names[d]).join(", ")
         ))
     };
-    let scales =
-        |m: usize| cells.measures[m].is_never_negative() && earlier.is_none_or(|model| model.parts.scales[m]);
-    let scales = (0..cells.measures.len()).map(scales).collect_vec();
-    let lanes = ValueColumns::all(&Form::all([cells].into_iter(), &scales));
+    let link = |m: usize| Link::of(cells.sum(m)).and(earlier.map_or(Link::Log, |model| model.parts.links[m]));
+    let links = (0..cells.measures()).map(link).collect_vec();
+    let lanes = ValueColumns::all(&Form::all([cells].into_iter(), &links));
     let table = Factor::view(Dims::of(0..cells.shape.len()), cells, &lanes);
     let is_decomposable = Decomposition::new(terms).components.iter().all(|terms| terms.len() == 1);
     let summing = if is_decomposable { 1.0 } else { 0.1 };
@@ -127,27 +130,35 @@ pub(super) fn fit_terms(
     let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations, settle: true };
     let cycle = |dims| too_large("fitting the cycle of terms among", dims, "drop terms that close cycles");
     let control = &control.part(1.0 - summing);
-    let (parts, converged) = fit_margins(&cells.shape, margins, scales, stop, max_cells, &cycle, control)?;
+    let (parts, converged) = fit_margins(&cells.shape, margins, links, stop, max_cells, &cycle, control)?;
     Ok((parts.try_into()?, converged))
 }
 
-/// A fit to observed margins in canonical order, quick enough for a query to wait for.
-pub(crate) fn fit_roughly(shape: &[usize], margins: Vec<Margin>, scales: Vec<bool>) -> Result<LogLinear> {
+/// A few sweeps of IPF towards observed margins in canonical order, in tables of at most `max_cells` cells.
+pub(crate) fn fit_roughly(
+    shape: &[usize],
+    margins: Vec<Margin>,
+    links: Vec<Link>,
+    (tolerance, sweeps): (f64, usize),
+    max_cells: usize,
+    control: &Control,
+) -> Result<LogLinear> {
+    let stop = Stop { tolerance: Some(tolerance), max_sweeps: Some(sweeps), settle: false };
     let cycle = |_| Error::TooLarge("the cycle of margins is too large for a rough fit".into());
-    let (parts, _) = fit_margins(shape, margins, scales, ROUGH, ROUGH_CELLS, &cycle, &Control::default())?;
+    let (parts, _) = fit_margins(shape, margins, links, stop, max_cells, &cycle, &control.part(0.0))?;
     Parts { max_cells: DEFAULT_MAX_CELLS, ..parts }.try_into()
 }
 
 fn fit_margins(
     shape: &[usize],
     margins: Vec<Margin>,
-    scales: Vec<bool>,
+    links: Vec<Link>,
     stop: Stop,
     max_cells: usize,
     too_large: &dyn Fn(Dims) -> Error,
     control: &Control,
 ) -> Result<(Parts, bool)> {
-    let lanes = &ValueColumns::all(&Form::all(margins.iter().map(|margin| &margin.cells), &scales));
+    let lanes = &ValueColumns::all(&Form::all(margins.iter().map(|margin| &margin.cells), &links));
     let terms = margins.iter().map(Margin::dims).collect_vec();
     let Decomposition { components, separators } = Decomposition::new(&terms);
     let one_way = (0..shape.len()).map(Dims::one);
@@ -188,5 +199,5 @@ fn fit_margins(
         };
         factors.push(observed.into_iter().enumerate().map(factor).collect());
     }
-    Ok((Parts { shape: shape.to_vec(), margins, factors, scales, max_cells }, converged))
+    Ok((Parts { shape: shape.to_vec(), margins, factors, links, max_cells }, converged))
 }

@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 
-use super::factor::{Factor, Form, ValueColumns};
+use super::factor::Factor;
 use super::terms::Decomposition;
-use crate::table::{Cells, Dims, Margin, maximal};
+use crate::table::{Cells, Dims, Form, Link, Margin, Value, ValueColumns, maximal};
 use crate::{Error, Result};
 
 /// Sub-margins are remembered for terms of at most this many dimensions: 30 tables a term at most.
@@ -22,8 +22,8 @@ pub struct Parts {
     /// For each component without a closed form, a factor for each of its terms. Their product is
     /// the component's fitted table.
     pub factors: Vec<Vec<Margin>>,
-    /// For each measure, whether its effects multiply rather than add.
-    pub scales: Vec<bool>,
+    /// For each measure.
+    pub links: Vec<Link>,
     /// The most rows of any table made while answering a request.
     pub max_cells: usize,
 }
@@ -46,8 +46,8 @@ impl Margin {
             && self.dimensions.iter().map(|&d| shape.get(d)).eq(cells.shape.iter().map(Some))
             && cells.codes.len() == cells.shape.len()
             && cells.codes.iter().zip(&cells.shape).all(sound_codes)
-            && cells.measures.len() == measures
-            && cells.measures.iter().all(|m| m.count.len() == cells.len() && m.sum.len() == cells.len())
+            && cells.values.iter().map(|column| column.value).eq(Value::totals(0..measures))
+            && cells.values.iter().all(|column| column.data.len() == cells.len())
     }
 }
 
@@ -101,7 +101,7 @@ impl TryFrom<Parts> for LogLinear {
     fn try_from(parts: Parts) -> Result<Self> {
         let damaged =
             || Error::Invalid("the log-linear model's tables do not fit together; fit it again".into());
-        let measures = parts.scales.len();
+        let measures = parts.links.len();
         let mut tables = parts.margins.iter().chain(parts.factors.iter().flatten());
         if parts.margins.is_empty()
             || parts.shape.len() > Dims::CAPACITY
@@ -125,7 +125,7 @@ impl TryFrom<Parts> for LogLinear {
         Ok(Self {
             components,
             separators,
-            forms: Form::all(parts.margins.iter().map(|margin| &margin.cells), &parts.scales),
+            forms: Form::all(parts.margins.iter().map(|margin| &margin.cells), &parts.links),
             sub_margins: Arc::new(terms.iter().map(|term| vec![OnceLock::new(); slots(term)]).collect()),
             terms,
             parts: Arc::new(parts),

@@ -9,11 +9,11 @@
 
 use itertools::Itertools;
 
-use super::factor::{Factor, Matches, ValueColumns};
+use super::factor::{Factor, Matches};
 use super::model::LogLinear;
 use super::order::order;
 use crate::estimator::Estimator;
-use crate::table::{Axis, Cells, Dims, Request, maximal};
+use crate::table::{Axis, Cells, Dims, Request, ValueColumns, maximal};
 use crate::{Control, Error, Result};
 
 /// A bound on the rows below this is not worth reading the margins to improve.
@@ -160,7 +160,7 @@ impl<'a> Axes<'a> {
 }
 
 impl Estimator for LogLinear {
-    fn marginal(&self, request: &Request) -> Result<Cells> {
+    fn marginal(&self, request: &Request, control: &Control) -> Result<Cells> {
         let axes = Axes::new(request);
         let lanes = ValueColumns::new(request.measures.iter().copied(), &self.forms);
         let conditionals = self.conditionals(axes.touched, &lanes);
@@ -179,6 +179,7 @@ impl Estimator for LogLinear {
         let steps = order(&sizes, axes.output, &shape);
         let mut tables = tables.into_iter().map(Some).collect_vec();
         for (done, step) in steps.iter().enumerate() {
+            control.check()?;
             let [mut left, mut right] =
                 [step.left, step.right].map(|table| tables[table].take().expect("a table is used once"));
             if right.dims.covers(left.dims) || !left.dims.covers(right.dims) && right.len() > left.len() {
@@ -211,7 +212,7 @@ impl Estimator for LogLinear {
 
     /// Covers the output with terms, one by one. Each multiplies the bound by the most rows that it
     /// has for any one combination of the dimensions covered before.
-    fn rows_at_most(&self, request: &Request) -> f64 {
+    fn rows_at_most(&self, request: &Request, _: &Control) -> f64 {
         let axes = Axes::new(request);
         if axes.combinations <= FEW_ROWS {
             return axes.combinations;

@@ -7,12 +7,12 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::factor::{Factor, ValueColumns};
+use super::factor::Factor;
 use super::ipf::{Ipf, Stop};
 use super::likelihood::{x_ln_x, x_ln_y};
 use super::network::Network;
 use super::terms::Decomposition;
-use crate::table::{Cells, Dims};
+use crate::table::{Cells, Dims, ValueColumns};
 use crate::{Control, Result};
 
 /// The most cells in the tables of a candidate's IPF. It keeps the chosen model quick to query too.

@@ -1,4 +1,15 @@
-//! Maximum-entropy estimates from exact margins.
+//! Estimates a margin that is not stored by the table of greatest entropy that agrees with those that are.
+//!
+//! 1. A large dimension may bring in some of its `proxies`.
+//! 2. The stored margins are cut down to those and the wanted dimensions, and `local_fit` fits a log-linear model to
+//!    the parts.
+//! 3. `model` remembers each fit for the next request over the same dimensions.
 
-pub(crate) mod local_fit;
-pub(crate) mod proxies;
+mod local_fit;
+mod model;
+mod proxies;
+mod settings;
+
+pub use model::MaxEnt;
+pub(crate) use proxies::Hidden;
+pub(crate) use settings::Settings;

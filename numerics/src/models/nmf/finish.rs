@@ -12,7 +12,7 @@ use super::kernel::Kernel;
 use super::layout::Layout;
 use super::model::{Effects, Factors, Nmf};
 use crate::base::float::ratio;
-use crate::table::{Cells, Measure};
+use crate::table::{Cells, Link};
 use crate::{Control, Result};
 
 /// A component that holds less than this part of a member's lightest cell loses the member.
@@ -66,10 +66,10 @@ pub(super) fn last_step(
         Zip::from(&mut parts).and(&shares).for_each(|part, &share| *part *= f64::from(share > 0.0));
         Ok((parts, unit))
     };
-    let effects = |measure: &Measure| -> Result<Effects> {
-        let counts = (measure.count != cells.facts).then(|| share_out(&measure.count)).transpose()?;
+    let effects = |measure: usize| -> Result<Effects> {
+        let counts = cells.has_nulls(measure).then(|| share_out(cells.count(measure))).transpose()?;
         let (base, base_unit) = counts.as_ref().map_or((&shares, total), |(counts, unit)| (counts, *unit));
-        let (sums, unit) = share_out(&measure.sum)?;
+        let (sums, unit) = share_out(cells.sum(measure))?;
         let mean = |sum: f64, count: f64| if count > 0.0 { sum / count * (unit / base_unit) } else { 0.0 };
         let [sum_totals, base_totals] =
             [&sums, base].map(|tally| expected_counts::totals(tally, &layout.dimensions[0]));
@@ -78,10 +78,10 @@ pub(super) fn last_step(
             |at: (usize, usize)| if base[at] > 0.0 { mean(sums[at], base[at]) - means[at.1] } else { 0.0 };
         let offsets = Array2::from_shape_fn(sums.dim(), offset);
         let counts = counts.as_ref().map(|(counts, unit)| factors(layout, counts, *unit));
-        let scales = measure.is_never_negative();
-        Ok(Effects { scales, counts, means, offsets: by_dimension(layout, &offsets).collect() })
+        let link = Link::of(cells.sum(measure));
+        Ok(Effects { link, counts, means, offsets: by_dimension(layout, &offsets).collect() })
     };
-    let measures = cells.measures.iter().map(effects).collect::<Result<_>>()?;
+    let measures = (0..cells.measures()).map(effects).collect::<Result<_>>()?;
     drop(kernel);
 
     let model = Nmf { facts: Factors { total, ..factors(layout, &shares, total) }, measures };

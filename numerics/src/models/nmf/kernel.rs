@@ -305,7 +305,7 @@ mod tests {
         let control = Control::default();
         for (dimensions, components) in [(2, 3), (4, 21), (300, 5)] {
             let codes = (0..dimensions).map(|_| (0..400).map(|_| rng.random_range(0..9)).collect()).collect();
-            let cells = Cells { shape: vec![9; dimensions], codes, facts: vec![1.0; 400], measures: vec![] };
+            let cells = Cells { shape: vec![9; dimensions], codes, facts: vec![1.0; 400], values: vec![] };
             let layout = Layout::new(&cells.merged(), &control).unwrap();
             let (mut model, mut last) = (expected_counts::random(&layout, components, rng), f64::MIN);
             for _ in 0..30 {

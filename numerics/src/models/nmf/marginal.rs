@@ -5,8 +5,7 @@
 //!    that become zero, and turns back where too few facts are left.
 //! 3. The two largest axes are a matrix product over the components that remain.
 //!
-//! Facts, non-NULL counts and sums go through these steps side by side, as *layers*. A sum of offsets
-//! that add follows the product rule: with counts c and sums s, (c₁, s₁) · (c₂, s₂) = (c₁c₂, s₁c₂ + c₁s₂).
+//! Facts, non-NULL counts and sums go through these steps side by side, as *layers*: the lanes of [`ValueColumns`].
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
@@ -18,7 +17,7 @@ use super::kernel::vectorized;
 use super::model::{Effects, Factors, Nmf};
 use crate::base::float::ratio;
 use crate::estimator::Estimator;
-use crate::table::{Axis, Cells, Measure, Request};
+use crate::table::{Axis, Cells, Form, Request, ValueColumns};
 use crate::{Control, Result};
 
 /// The most cells of one matrix product, which keeps it in cache.
@@ -29,37 +28,28 @@ const FEW_ROWS: f64 = 65_536.0;
 #[derive(Clone, Copy)]
 enum Layer<'a> {
     Counts(&'a Factors),
-    /// The sums of a measure whose counts are `factors`, in layer `counts`.
+    /// The sums of a measure whose counts are `factors`.
     Sums {
         effects: &'a Effects,
         factors: &'a Factors,
-        counts: usize,
     },
 }
 
 impl Layer<'_> {
-    /// The layer of counts, if this one follows the product rule.
-    fn added_over(self) -> Option<usize> {
-        match self {
-            Self::Sums { effects, counts, .. } if !effects.scales => Some(counts),
-            _ => None,
-        }
-    }
-
     fn weight(self, m: usize) -> f64 {
         match self {
             Self::Counts(factors) => factors.total * factors.weights[m],
-            Self::Sums { effects, factors, .. } => factors.total * factors.weights[m] * effects.means[m],
+            Self::Sums { effects, factors } => factors.total * factors.weights[m] * effects.means[m],
         }
     }
 }
 
 impl Estimator for Nmf {
-    fn marginal(&self, request: &Request) -> Result<Cells> {
+    fn marginal(&self, request: &Request, _: &Control) -> Result<Cells> {
         Ok(estimate(self, request))
     }
 
-    fn rows_at_most(&self, request: &Request) -> f64 {
+    fn rows_at_most(&self, request: &Request, _: &Control) -> f64 {
         rows_at_most(&self.facts, request)
     }
 
@@ -99,7 +89,7 @@ fn pool(layers: &[Layer], components: usize, axis: &Axis) -> Array2<f64> {
                     if let Layer::Sums { effects, .. } = layer {
                         let offsets = row(&effects.offsets[axis.dimension], member);
                         let terms = izip!(sums, profile, offsets, &effects.means);
-                        if effects.scales {
+                        if effects.link.multiplies() {
                             // Only pruning leaves an average below zero.
                             terms.for_each(|(sum, p, offset, &mean)| {
                                 *sum += p * ratio((mean + offset).max(0.0), mean)
@@ -135,37 +125,29 @@ fn rows_at_most(facts: &Factors, request: &Request) -> f64 {
 fn estimate(model: &Nmf, request: &Request) -> Cells {
     let components = model.components();
     let mut layers = vec![Layer::Counts(&model.facts)];
-    let mut measure_layers = Vec::new();
     for effects in request.measures.iter().map(|&measure| &model.measures[measure]) {
-        let counts = if effects.counts.is_some() { layers.len() } else { 0 };
         layers.extend(effects.counts.as_ref().map(Layer::Counts));
-        measure_layers.push((counts, layers.len()));
-        layers.push(Layer::Sums {
-            effects,
-            factors: effects.counts.as_ref().unwrap_or(&model.facts),
-            counts,
-        });
+        layers.push(Layer::Sums { effects, factors: effects.counts.as_ref().unwrap_or(&model.facts) });
     }
+    let form = |effects: &Effects| Form { has_nulls: effects.counts.is_some(), link: effects.link };
+    let columns =
+        ValueColumns::new(request.measures.iter().copied(), &model.measures.iter().map(form).collect_vec());
 
     // Two axes of one class, which change nothing, stand in for those that a small request lacks.
-    let identity = |(_, at): (usize, usize)| f64::from(layers[at / components].added_over().is_none());
+    let identity = |(_, at): (usize, usize)| f64::from(columns.weight_of[at / components] == at / components);
     let identity = Array2::from_shape_fn((1, layers.len() * components), identity);
     let mut axes = vec![(None, identity); 2_usize.saturating_sub(request.axes.len())];
     let by_size = request.axes.iter().enumerate().sorted_by_key(|(_, axis)| axis.classes);
     axes.extend(by_size.map(|(column, axis)| (Some(column), pool(&layers, components, axis))));
 
-    let walk = Walk { layers: &layers, components, axes: &axes, floor: request.floor.max(f64::MIN_POSITIVE) };
+    let walk =
+        Walk { columns: &columns, components, axes: &axes, floor: request.floor.max(f64::MIN_POSITIVE) };
     let mut rows =
         Rows { codes: vec![Vec::new(); request.axes.len()], layers: vec![Vec::new(); layers.len()] };
     let weights = layers.iter().flat_map(|layer| (0..components).map(|m| layer.weight(m))).collect();
     walk.descend(Node { components: (0..components).collect(), weights }, &mut rows);
 
-    let measure = |&(counts, sums): &(usize, usize)| Measure {
-        count: rows.layers[counts].clone(),
-        sum: std::mem::take(&mut rows.layers[sums]),
-    };
-    let measures = measure_layers.iter().map(measure).collect();
-    Cells { shape: request.shape(), codes: rows.codes, facts: rows.layers.swap_remove(0), measures }
+    columns.cells(request.shape(), rows.codes, rows.layers)
 }
 
 /// The answer so far.
@@ -182,7 +164,7 @@ struct Node {
 }
 
 struct Walk<'a> {
-    layers: &'a [Layer<'a>],
+    columns: &'a ValueColumns,
     components: usize,
     /// Each axis's column in the answer, and its pooled factors. The largest come last.
     axes: &'a [(Option<usize>, Array2<f64>)],
@@ -241,18 +223,13 @@ impl Walk<'_> {
     /// Appends the node's weights times one class's factors.
     fn push_product(&self, node: &Node, factors: &[f64], product: &mut Vec<f64>) {
         let count = node.components.len();
-        let of = |layer: usize| {
-            let factors = &factors[layer * self.components..][..self.components];
-            (&node.weights[layer * count..][..count], node.components.iter().map(|&m| factors[m]))
-        };
-        for (index, layer) in self.layers.iter().enumerate() {
-            let (weights, factors) = of(index);
-            if let Some(counts) = layer.added_over() {
-                let (count_weights, count_factors) = of(counts);
-                let terms = izip!(weights, count_factors, count_weights, factors);
-                product.extend(terms.map(|(s1, c2, c1, s2)| s1 * c2 + c1 * s2));
-            } else {
-                product.extend(izip!(weights, factors).map(|(weight, factor)| weight * factor));
+        product.resize(product.len() + node.weights.len(), 0.0);
+        let first = product.len() - node.weights.len();
+        for (layer, sums) in product[first..].chunks_exact_mut(count.max(1)).enumerate() {
+            for (left, right) in self.columns.products(layer) {
+                let (weights, factors) = (&node.weights[left * count..], &factors[right * self.components..]);
+                izip!(&mut *sums, weights, &node.components)
+                    .for_each(|(sum, weight, &m)| *sum += weight * factors[m]);
             }
         }
     }
@@ -285,23 +262,11 @@ impl Walk<'_> {
             }
             let left = MatRef::from_row_major_slice(&left, left_classes.len(), width);
             tile.resize(left_classes.len() * right_classes.len(), 0.0);
-            for (index, layer) in self.layers.iter().enumerate() {
-                let mut multiply = |accumulate, l: usize, r: usize| {
+            for index in 0..rows.layers.len() {
+                for ((l, r), accumulate) in self.columns.products(index).zip([Accum::Replace, Accum::Add]) {
                     let tile = MatMut::from_row_major_slice_mut(&mut tile, left.nrows(), right.ncols());
-                    matmul(
-                        tile,
-                        accumulate,
-                        left.subcols(l * count, count),
-                        right.subrows(r * count, count),
-                        1.0,
-                        Par::Seq,
-                    );
-                };
-                if let Some(counts) = layer.added_over() {
-                    multiply(Accum::Replace, index, counts);
-                    multiply(Accum::Add, counts, index);
-                } else {
-                    multiply(Accum::Replace, index, index);
+                    let (left, right) = (left.subcols(l * count, count), right.subrows(r * count, count));
+                    matmul(tile, accumulate, left, right, 1.0, Par::Seq);
                 }
                 if index == 0 {
                     positions_at_least(&tile, self.floor, &mut kept);

@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayView2};
 
 use super::expected_counts;
-use crate::table::{Axis, Request};
+use crate::table::{Axis, Link, Request};
 
 /// A mixture of components, within each of which the dimensions are independent.
 ///
@@ -32,9 +32,8 @@ pub(crate) struct Effects {
     pub means: Vec<f64>,
     /// Shaped like the profiles. They average zero under them, so a roll-up drops them too.
     pub offsets: Vec<Array2<f64>>,
-    /// No sum is negative, so a cell's average is the mean times its members' ratios to it, and is not negative
-    /// either. Otherwise it is the mean plus their offsets.
-    pub scales: bool,
+    /// A cell's average is the mean times its members' ratios to it, or else the mean plus their offsets.
+    pub link: Link,
 }
 
 impl Nmf {
@@ -60,6 +59,16 @@ impl Nmf {
         (0..self.components()).filter(used).count()
     }
 
+    /// Adds a dimension whose members are the components themselves.
+    pub(crate) fn insert_components_as_dimension(&mut self, dimension: usize) {
+        let identity = Array2::eye(self.components());
+        for Effects { counts, offsets, .. } in &mut self.measures {
+            counts.iter_mut().for_each(|counts| counts.profiles.insert(dimension, identity.clone()));
+            offsets.insert(dimension, Array2::zeros(identity.dim()));
+        }
+        self.facts.profiles.insert(dimension, identity);
+    }
+
     pub(super) fn heaviest_first(&self) -> Self {
         let order = expected_counts::by_weight(self.weights());
         let values = |values: &[f64]| order.iter().map(|&m| values[m]).collect();
@@ -70,8 +79,8 @@ impl Nmf {
             weights: values(weights),
             profiles: matrices(profiles),
         };
-        let effects = |Effects { counts, means, offsets, scales }: &Effects| Effects {
-            scales: *scales,
+        let effects = |Effects { counts, means, offsets, link }: &Effects| Effects {
+            link: *link,
             counts: counts.as_ref().map(factors),
             means: values(means),
             offsets: matrices(offsets),

@@ -97,7 +97,7 @@ impl Rounding {
 
     /// The measure's counts were `earlier` before they, and the `facts`, were rounded.
     fn offsets_keeping_margins(self, effects: &mut Effects, earlier: &Factors, facts: &Factors) {
-        let Effects { counts, means, offsets, scales } = effects;
+        let Effects { counts, means, offsets, link } = effects;
         let (base, means, unrounded) =
             (counts.as_ref().unwrap_or(facts), ArrayView1::from(&*means), offsets.clone());
         self.offsets(offsets, base);
@@ -105,7 +105,7 @@ impl Rounding {
             let [before, shares] =
                 [earlier, base].map(|counts| &counts.profiles[d] * &ArrayView1::from(&counts.weights));
             let wanted = (&unrounded + &means) * before;
-            if *scales {
+            if link.multiplies() {
                 // An average of zero stays so, and no other comes near it.
                 Zip::from(&mut *offsets).and(&unrounded).and_broadcast(means).for_each(
                     |x, &unrounded, mean| {
@@ -118,10 +118,10 @@ impl Rounding {
                 centre(offsets, &base.profiles[d]);
             }
             let errors = &wanted - (&*offsets + &means) * &shares;
-            for (at, change) in corrections(if *scales { &wanted } else { &shares }, &errors) {
+            for (at, change) in corrections(if link.multiplies() { &wanted } else { &shares }, &errors) {
                 offsets[at] += change / shares[at];
             }
-            if *scales && (&*offsets + &means).iter().any(|&average| average < 0.0) {
+            if link.multiplies() && (&*offsets + &means).iter().any(|&average| average < 0.0) {
                 let exact =
                     |&sum: &f64, &share: &f64, mean: &f64| if share > 0.0 { sum / share - mean } else { 0.0 };
                 *offsets = Zip::from(&wanted).and(&shares).and_broadcast(means).map_collect(exact);

@@ -81,7 +81,7 @@ impl<'a> Search<'a> {
             log_likelihood: per_fact.min(self.layout.saturated) * self.total,
             converged,
             search,
-            model,
+            ..Fitted::new(model, score.parameters)
         })
     }
 

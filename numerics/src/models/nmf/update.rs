@@ -14,7 +14,7 @@ use super::layout::Layout;
 use super::model::{Effects, Factors, Nmf};
 use super::options::Options;
 use crate::base::float::ratio;
-use crate::selection::{Fitted, Score};
+use crate::selection::Fitted;
 use crate::table::Cells;
 use crate::{Control, Result};
 
@@ -49,15 +49,9 @@ pub(crate) fn update(
         model.round(ROUNDING_LOSS * layout.deviance(log_likelihood).min(1.0) * model.facts.total);
     }
     let model = model.heaviest_first();
-    Ok(Fitted {
-        description: String::new(),
-        score: Score { parameters: layout.parameters(model.components()), g2: f64::NAN },
-        nonzero_parameters: model.nonzero_parameters(),
-        log_likelihood: f64::NAN,
-        converged,
-        search: vec![],
-        model,
-    })
+    let (parameters, nonzero_parameters) =
+        (layout.parameters(model.components()), model.nonzero_parameters());
+    Ok(Fitted { nonzero_parameters, converged, ..Fitted::new(model, parameters) })
 }
 
 /// The shares of the earlier and the added facts together, in units of the `added` ones; and whether EM converged.
@@ -115,7 +109,7 @@ fn merge(earlier: &Nmf, later: &Nmf) -> Nmf {
             counts: has_nulls.then(|| merge_factors(counts)),
             means,
             offsets,
-            scales: first.scales && second.scales,
+            link: first.link.and(second.link),
         }
     };
     Nmf {

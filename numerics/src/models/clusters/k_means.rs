@@ -12,19 +12,10 @@ use itertools::{Itertools, izip};
 use ndarray::{Array1, Array2, s};
 use rayon::prelude::*;
 
-use crate::models::clusters::Clusters;
-use crate::table::{Axis, Buckets, Cells, Dims, GroupIds, take};
+use super::tables::ClusterTables;
+use crate::table::{Axis, Buckets, Cells, GroupIds, take};
 use crate::{Control, Result};
 
-/// A stored cluster costs time and memory for every member, so members × clusters stays near this.
-const USUAL_ENTRIES: usize = 1 << 22;
-/// The clusters that it allows even the largest dimension, and the most that any gets.
-const CLUSTERS: [usize; 2] = [12, 64];
-/// The limit on the entries of all the model's profiles and offsets.
-const MOST_ENTRIES: usize = 1 << 25;
-/// About what the file takes for a member beside its cluster's number, and for an entry of a cluster's tables.
-const BITS_PER_MEMBER: f64 = 3.5;
-const BITS_PER_ENTRY: f64 = 3.5;
 /// The rounds after the clusters have reached their number.
 const LAST_ROUNDS: usize = 4;
 /// A centre starts with this many facts for each member of another dimension, so that it rules out none.
@@ -33,30 +24,14 @@ const PRIOR: f64 = 0.5;
 const LANES: usize = 16;
 const MEMBERS_PER_TASK: usize = 1024;
 
-/// The most clusters of a dimension's members that look like fitting `bytes`, and what they would take.
-pub(super) fn affordable(cells: &Cells, dimension: usize, bytes: usize) -> Option<(usize, usize)> {
-    if cells.shape.len() == Dims::CAPACITY {
-        return None;
-    }
-    let (members, all) = (cells.shape[dimension], cells.shape.iter().sum::<usize>());
-    let counts = cells.count_columns();
-    let columns = counts + cells.measures.len();
-    let most = (USUAL_ENTRIES / members).clamp(CLUSTERS[0], CLUSTERS[1]).min(MOST_ENTRIES / (all * columns));
-    let guess = |clusters: usize| {
-        let labels = (members * counts) as f64 * ((clusters as f64).log2() + BITS_PER_MEMBER);
-        ((labels + ((all - members) * clusters * columns) as f64 * BITS_PER_ENTRY) / 8.0) as usize
-    };
-    (2..=most).rev().map(|clusters| (clusters, guess(clusters))).find(|&(_, guess)| guess <= bytes)
-}
-
 /// At most `most` clusters of a dimension's members, by the dimensions in `features`.
-pub(super) fn fit(
+pub(crate) fn fit(
     cells: &Cells,
     dimension: usize,
     features: &[usize],
     most: usize,
     control: &Control,
-) -> Result<Clusters> {
+) -> Result<ClusterTables> {
     let members = Members::new(cells, dimension, features);
     let rounds = most.next_power_of_two().ilog2() as usize + LAST_ROUNDS;
     let mut labels = vec![0; cells.shape[dimension]];
@@ -83,11 +58,11 @@ pub(super) fn fit(
         }
     }
     let classes = renumber(&mut labels);
-    Ok(Clusters::observed(Axis { dimension, class_of: labels, classes }, cells))
+    Ok(ClusterTables::observed(Axis { dimension, class_of: labels, classes }, cells))
 }
 
 /// The clusters with the `added` cells. New members join their likeliest, and the others stay where they are.
-pub(super) fn extended(earlier: &Clusters, added: &Cells, control: &Control) -> Result<Clusters> {
+pub(crate) fn extended(earlier: &ClusterTables, added: &Cells, control: &Control) -> Result<ClusterTables> {
     let Axis { dimension, ref class_of, classes } = earlier.axis;
     let members =
         Members::new(added, dimension, &(0..added.shape.len()).filter(|&d| d != dimension).collect_vec());
@@ -102,14 +77,17 @@ pub(super) fn extended(earlier: &Clusters, added: &Cells, control: &Control) -> 
     izip!(&mut labels, class_of)
         .filter(|(_, known)| **known != Axis::EXCLUDED)
         .for_each(|(label, known)| *label = *known);
-    let mut clusters = Clusters::observed(Axis { dimension, class_of: labels, classes }, added);
+    let mut clusters = ClusterTables::observed(Axis { dimension, class_of: labels, classes }, added);
     izip!(&mut clusters.tables, &earlier.tables).for_each(|(table, earlier)| *table = earlier.plus(table));
     Ok(clusters)
 }
 
 /// Drops the clusters that have no members, and counts the others.
 fn renumber(labels: &mut Vec<u32>) -> usize {
-    let ranks = GroupIds::ranked(labels.len(), [(&labels[..], CLUSTERS[1])]);
+    let ranks = GroupIds::ranked(
+        labels.len(),
+        [(&labels[..], labels.iter().max().map_or(0, |&last| last as usize + 1))],
+    );
     *labels = ranks.of_row;
     ranks.bound
 }
@@ -141,7 +119,7 @@ struct Members {
 
 impl Members {
     fn new(cells: &Cells, dimension: usize, others: &[usize]) -> Self {
-        let unit = super::mixture::unit(cells);
+        let unit = cells.unit();
         let pair = |&other: &usize| {
             let keys = GroupIds::new(cells.len(), &cells.columns([dimension, other]));
             let rows = izip!(keys.examples(), keys.sum(&cells.facts)).filter(|(_, facts)| *facts > 0.0);

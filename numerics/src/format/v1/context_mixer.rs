@@ -27,10 +27,10 @@ pub(super) struct Contexts([u64; 4]);
 
 impl Contexts {
     /// `kind` tells apart the sorts of value. Each of the other contexts is a few small numbers.
-    pub fn new(kind: Kind, contexts: [&[usize]; 3]) -> Self {
+    pub fn new(kind: Kind, contexts: [&[u64]; 3]) -> Self {
         let context = |place: usize| {
             let parts = place.checked_sub(1).map_or(&[][..], |place| contexts[place]);
-            parts.iter().fold(hash(place as u64, kind as usize), |seed, &part| hash(seed, part))
+            parts.iter().fold(hash(place as u64, kind as u64), |seed, &part| hash(seed, part))
         };
         Self(std::array::from_fn(context))
     }
@@ -41,7 +41,7 @@ impl Contexts {
     }
 
     /// The contexts of one part of the value.
-    pub fn part(self, part: usize) -> Self {
+    pub fn part(self, part: u64) -> Self {
         Self(self.0.map(|context| hash(context, part)))
     }
 }
@@ -61,14 +61,14 @@ pub(super) enum Kind {
     Offset,
 }
 
-fn hash(seed: u64, value: usize) -> u64 {
-    (seed.rotate_left(26) ^ (value as u64).wrapping_add(1)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+fn hash(seed: u64, value: u64) -> u64 {
+    (seed.rotate_left(26) ^ value.wrapping_add(1)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// A positive number's logarithm in whole steps of about half an octave, as a context.
-pub(super) fn scale(value: f64) -> usize {
+pub(super) fn scale(value: f64) -> u64 {
     // NaN has no one bit pattern.
-    if value > 0.0 { (value.to_bits() >> 51) as usize } else { 0 }
+    if value > 0.0 { value.to_bits() >> 51 } else { 0 }
 }
 
 struct Tables {

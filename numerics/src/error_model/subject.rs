@@ -1,0 +1,16 @@
+//! What calibration knows of the cube whose errors it measures.
+
+use crate::estimator::Estimator;
+
+/// The share of a group's errors that its interval is fitted to hold. It is above 95% since it is fitted to them.
+pub(super) const COVERAGE: f64 = 0.96;
+
+pub(crate) struct Subject<'a> {
+    pub model: &'a dyn Estimator,
+    pub shape: &'a [usize],
+    pub facts: f64,
+    /// Whether all answers are sums of one table.
+    pub adds_up: bool,
+    /// A multiple of the blocks to probe.
+    pub effort: usize,
+}

@@ -1,0 +1,46 @@
+//! The numbers that a maximum-entropy estimate depends on.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+/// A cube's file keeps its own, so that its answers stay as they were calibrated when the defaults change.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Settings {
+    /// A dimension of this many members is large: its margins with the others may be out of reach.
+    pub large_members: usize,
+    /// A dimension is a proxy if a large one tells this share of its entropy. The most telling few are used.
+    pub predicted_share: f64,
+    pub most_proxies: usize,
+    /// The most dimensions that IPF fits with all their cycles.
+    pub widest_cycle: usize,
+    /// The junction trees that are tried for a margin, times its dimensions.
+    pub tree_effort: usize,
+    /// IPF stops at this deviation, or after this many sweeps, when what is left is far below the model's own error.
+    pub tolerance: f64,
+    pub sweeps: usize,
+    /// The most cells of IPF's tables, at which it takes some 50 ms.
+    pub most_cells: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            large_members: 500,
+            predicted_share: 0.25,
+            most_proxies: 3,
+            widest_cycle: 4,
+            tree_effort: 32,
+            tolerance: 1e-2,
+            sweeps: 5,
+            most_cells: 1_000_000,
+        }
+    }
+}
+
+impl Settings {
+    /// The large dimensions, largest first.
+    pub fn large(self, shape: &[usize]) -> impl Iterator<Item = usize> {
+        (0..shape.len()).filter(|&d| shape[d] >= self.large_members).sorted_by_key(|&d| Reverse(shape[d]))
+    }
+}
