@@ -23,21 +23,31 @@
 
 mod api;
 mod catalog;
+#[cfg(feature = "cli")]
+pub mod cli;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod columns;
 mod config;
+#[cfg(feature = "files")]
+mod csv;
 mod cube;
 mod exec;
 mod extension;
+#[cfg(feature = "files")]
+pub mod files;
 mod fit;
 #[cfg(feature = "flight")]
 pub mod flight;
 mod functions;
 mod lineage;
+#[cfg(feature = "cli")]
+pub mod plot;
 mod regression;
 mod rewrite;
 mod rows;
+#[cfg(feature = "cli")]
+pub mod session;
 mod squash;
 mod statement;
 mod util;

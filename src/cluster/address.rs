@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ballista_core::utils::{GrpcClientConfig, create_grpc_client_endpoint};
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, exec_datafusion_err};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::body::Body;
@@ -13,6 +14,8 @@ use tonic::codegen::Service;
 use tonic::codegen::http::{Request, StatusCode};
 use tonic::transport::Endpoint;
 use url::Url;
+
+use super::tls::{AnyError, Tls};
 
 /// Ballista's own default.
 const DEFAULT_PORT: u16 = 50050;
@@ -30,6 +33,8 @@ pub struct Address {
     pub host: String,
     /// 50050 if none was given.
     pub port: u16,
+    /// Needed if the cluster runs with mutual TLS.
+    pub tls: Option<Tls>,
 }
 
 impl FromStr for Address {
@@ -38,7 +43,11 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self> {
         let url = Url::parse(&if text.contains("://") { text.to_string() } else { format!("df://{text}") });
         let address = url.ok().filter(|url| url.scheme() == "df" && url.path().len() <= 1).and_then(|url| {
-            Some(Self { host: url.host_str()?.to_string(), port: url.port().unwrap_or(DEFAULT_PORT) })
+            Some(Self {
+                host: url.host_str()?.to_string(),
+                port: url.port().unwrap_or(DEFAULT_PORT),
+                tls: None,
+            })
         });
         address.ok_or_else(|| config_datafusion_err!("a scheduler's address is df://HOST:PORT, not {text}"))
     }
@@ -54,6 +63,11 @@ impl Address {
     /// The URL of the scheduler's gRPC service.
     pub fn url(&self) -> String {
         format!("http://{self}")
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<Endpoint, AnyError> {
+        let plain = create_grpc_client_endpoint(self.url(), Some(&GrpcClientConfig::default()))?;
+        self.tls.as_ref().map_or(Ok(plain.clone()), |tls| tls.secure(&plain))
     }
 
     /// Fails unless a scheduler answers here within a few seconds, in which it may still be starting.
@@ -102,15 +116,15 @@ impl Address {
                 Err(_) => "no answer".to_string(),
             };
             return Err(exec_datafusion_err!(
-                "cannot reach the scheduler at {self} ({cause}). Check the address, or start one there: \
-                 synopsis scheduler --listen {self}"
+                "cannot reach the scheduler at {self} ({cause}). Check the address, and that both ends use \
+                 TLS with one authority or neither does. To start one there: synopsis scheduler --listen {self}"
             ));
         }
     }
 
     /// Ballista serves its readiness probe on the same port as gRPC.
-    async fn readiness(&self) -> Result<StatusCode, Box<dyn Error + Send + Sync>> {
-        let mut channel = Endpoint::from_shared(self.url())?.connect().await?;
+    async fn readiness(&self) -> Result<StatusCode, AnyError> {
+        let mut channel = self.endpoint()?.connect().await?;
         poll_fn(|context| channel.poll_ready(context)).await?;
         Ok(channel.call(Request::get("/readyz").body(Body::empty())?).await?.status())
     }

@@ -1,4 +1,4 @@
-//! Carries the functions in the passes' plans from one process to another. All else is left to Ballista.
+//! Carries the extension's functions and CSV scans from one process to another. All else is left to Ballista.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprE
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
+use super::csv_scan;
 use crate::columns::numbers::Checked;
 use crate::exec::portable::{MARK, Portable, read, write};
 use crate::rewrite::ErrorOf;
@@ -71,7 +72,10 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        self.host.try_encode(node, bytes, converter)
+        match csv_scan::encode(node.as_ref(), self, converter) {
+            Some(written) => written.map(|written| bytes.extend(written)),
+            None => self.host.try_encode(node, bytes, converter),
+        }
     }
 
     fn try_decode(
@@ -81,6 +85,9 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if bytes.starts_with(MARK) {
+            return csv_scan::decode(bytes, context, self, converter);
+        }
         self.host.try_decode(bytes, inputs, context, converter)
     }
 

@@ -3,30 +3,30 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, JoinType, Result, exec_datafusion_err};
+use datafusion::common::{JoinType, Result};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::expressions::{self, Column};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
-use datafusion::prelude::SessionConfig;
-use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec};
+use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt};
 use itertools::Itertools;
 use object_store::ObjectStoreExt;
+use prost::Message;
 
+use super::address::Address;
 use super::codec::Codec;
-use super::{Address, MOST_MESSAGE_BYTES};
+use super::submit::{MOST_MESSAGE_BYTES, Submission};
 use crate::exec::SourceExec;
 use crate::util::batches::cast_batch;
 
@@ -40,9 +40,8 @@ pub(super) struct Job {
     plan: Arc<dyn ExecutionPlan>,
     /// Of the result, as the client hands it on.
     schema: SchemaRef,
-    config: SessionConfig,
-    session_id: String,
-    codec: Arc<dyn PhysicalExtensionCodec>,
+    serialized: Vec<u8>,
+    submission: Submission,
 }
 
 impl Job {
@@ -51,6 +50,7 @@ impl Job {
         plan: &LogicalPlan,
         state: &SessionState,
         planner: &Arc<dyn QueryPlanner + Send + Sync>,
+        scheduler: &Address,
     ) -> Result<Option<Self>> {
         let mut state = state.clone();
         let partitions = state.config().target_partitions().max(FEWEST_PARTITIONS);
@@ -73,15 +73,21 @@ impl Job {
             plan = planner.create_physical_plan(&logical, &state).await?;
         }
 
-        let config = state.config().clone();
+        let mut config = state.config().clone();
+        if let Some(tls) = &scheduler.tls {
+            config = config.with_ballista_override_create_grpc_client_endpoint(tls.endpoints());
+        }
         let codec = Codec::over(Some(config.ballista_physical_extension_codec()));
         let (schema, plan) = (plan.schema(), without_views(plan)?);
-        let travels = PhysicalPlanNode::try_from_physical_plan(Arc::clone(&plan), codec.as_ref()).is_ok();
-        Ok(travels.then(|| Self { plan, schema, config, session_id: state.session_id().to_string(), codec }))
+        let submission =
+            Submission { scheduler: scheduler.clone(), config, session_id: state.session_id().to_string() };
+        let message = PhysicalPlanNode::try_from_physical_plan(Arc::clone(&plan), codec.as_ref());
+        Ok(message.ok().map(|message| Self { plan, schema, serialized: message.encode_to_vec(), submission }))
     }
 
-    pub fn into_exec(self, scheduler: Address, watched: bool) -> Arc<dyn ExecutionPlan> {
-        let (schema, plan, name) = (Arc::clone(&self.schema), Arc::clone(&self.plan), scheduler.to_string());
+    pub fn into_exec(self, watched: bool) -> Arc<dyn ExecutionPlan> {
+        let (schema, plan) = (Arc::clone(&self.schema), Arc::clone(&self.plan));
+        let name = self.submission.scheduler.to_string();
         let describe = move || {
             let plan = displayable(plan.as_ref()).indent(false).to_string();
             vec![
@@ -91,40 +97,15 @@ impl Job {
         };
         let job = Arc::new(self);
         let start = move || {
-            let (job, scheduler, schema) = (Arc::clone(&job), scheduler.clone(), Arc::clone(&job.schema));
+            let (job, schema) = (Arc::clone(&job), Arc::clone(&job.schema));
             let submitted = async move {
-                let result = job.submit(&scheduler);
-                if watched { scheduler.watch(result).await } else { result.await }
+                let result = job.submission.clone().run(job.serialized.clone());
+                if watched { job.submission.scheduler.watch(result).await } else { result.await }
             };
-            let batches = submitted.map_ok(|batches| batches.map_err(failure)).try_flatten_stream();
+            let batches = submitted.try_flatten_stream();
             batches.map(move |batch| cast_batch(&batch?, &schema)).boxed()
         };
         Arc::new(SourceExec::new("ClusterJob", schema, describe, start))
-    }
-
-    async fn submit(&self, scheduler: &Address) -> Result<SendableRecordBatchStream> {
-        execute_physical_plan::<PhysicalPlanNode>(
-            scheduler.url(),
-            &self.config.ballista_config(),
-            Arc::clone(&self.plan),
-            self.codec.as_ref(),
-            self.session_id.clone(),
-            self.config.clone(),
-        )
-        .await
-        .map_err(failure)
-    }
-}
-
-fn failure(error: DataFusionError) -> DataFusionError {
-    let message = error.message();
-    // A task's own error arrives in its `Debug` form, inside those of the stage and the job.
-    let own = message.split_once("runtime execution error: DataFusionError(").and_then(|(_, task)| {
-        Some(task.split_once("Execution(\"")?.1.rsplit_once("\")")?.0.replace("\\\"", "\""))
-    });
-    match own {
-        Some(own) => DataFusionError::Execution(own),
-        None => exec_datafusion_err!("the cluster did not finish the job: {}", message.trim_end()),
     }
 }
 
@@ -145,8 +126,7 @@ fn files(plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<(ObjectStoreUrl, Partition
 /// Fails unless the session itself may open the local files. Its object store may keep it to some folders,
 /// as a Flight server's does, while an executor would follow a symbolic link out of them.
 async fn check_access(files: &[(ObjectStoreUrl, PartitionedFile)], state: &SessionState) -> Result<()> {
-    let local = ObjectStoreUrl::local_filesystem();
-    for (url, file) in files.iter().filter(|(url, _)| *url == local) {
+    for (url, file) in files.iter().filter(|(url, _)| url.as_str().starts_with("file")) {
         state.runtime_env().object_store(url)?.head(file.path()).await?;
     }
     Ok(())

@@ -23,8 +23,12 @@
 
 mod address;
 mod codec;
+mod csv_scan;
 mod job;
 mod route;
+mod session_functions;
+mod submit;
+mod tls;
 
 use std::sync::Arc;
 
@@ -37,9 +41,8 @@ use datafusion::prelude::SessionContext;
 pub use address::Address;
 use codec::Codec;
 use route::Router;
-
-/// The largest gRPC message. A pass's whole state is one value, and a plan lists all its files.
-const MOST_MESSAGE_BYTES: u32 = i32::MAX as u32;
+use submit::MOST_MESSAGE_BYTES;
+pub use tls::Tls;
 
 /// Installs the extension as [`register`](crate::register) does, and sends the session's work on files
 /// to the scheduler at `url`, such as `df://localhost:50050`.
@@ -47,7 +50,12 @@ const MOST_MESSAGE_BYTES: u32 = i32::MAX as u32;
 /// If `ctx` is already a Ballista session, the queries that do not involve the extension go to Ballista
 /// as before. If it is not, the call fails unless the scheduler answers.
 pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
-    let router = Router::new(url.parse()?, &ctx.state());
+    connect_to(ctx, url.parse()?).await
+}
+
+/// As [`connect`], for an address that may have [`Tls`].
+pub async fn connect_to(ctx: &SessionContext, scheduler: Address) -> Result<()> {
+    let router = Router::new(scheduler, &ctx.state());
     if router.is_sole_client() {
         router.scheduler.reach().await?;
     }
@@ -75,8 +83,9 @@ pub fn scheduler(config: SchedulerConfig) -> SchedulerConfig {
 pub fn executor(config: ExecutorProcessConfig) -> ExecutorProcessConfig {
     // Ballista's own default lacks DataFusion's functions on arrays.
     let functions = || Arc::new((&SessionStateBuilder::new_with_default_features().build()).into());
+    let functions = config.override_function_registry.unwrap_or_else(functions);
     ExecutorProcessConfig {
-        override_function_registry: Some(config.override_function_registry.unwrap_or_else(functions)),
+        override_function_registry: Some(Arc::new(session_functions::follow_settings(&functions))),
         override_physical_codec: Some(Codec::over(config.override_physical_codec)),
         grpc_max_decoding_message_size: MOST_MESSAGE_BYTES,
         grpc_max_encoding_message_size: MOST_MESSAGE_BYTES,

@@ -21,8 +21,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScanBuilder, TableType, W
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::protobuf::LogicalPlanNode;
 
-use super::Address;
+use super::address::Address;
 use super::job::Job;
+use crate::csv::CsvFiles;
 use crate::cube::CubeTable;
 use crate::exec::{RunsPasses, state_of};
 use crate::rewrite::ErrorOf;
@@ -80,9 +81,9 @@ impl Router {
                     // Below a step that the client takes, anything but an aggregate would send it source rows.
                     if (is_result || matches!(node, LogicalPlan::Aggregate(_)))
                         && suits_cluster(node)?
-                        && let Some(job) = Job::plan(node, state, &self.local).await?
+                        && let Some(job) = Job::plan(node, state, &self.local, &self.scheduler).await?
                     {
-                        jobs.push((node, job.into_exec(self.scheduler.clone(), self.is_sole_client())));
+                        jobs.push((node, job.into_exec(self.is_sole_client())));
                     } else {
                         open.extend(node.inputs().into_iter().map(|input| (input, false)));
                     }
@@ -143,7 +144,7 @@ fn suits_cluster(plan: &LogicalPlan) -> Result<bool> {
 fn loses_options(table: &dyn TableProvider) -> bool {
     let Some(table) = table.downcast_ref::<ListingTable>() else { return false };
     let format = table.options().format.as_ref();
-    format.compression_type().is_some_and(|compression| compression.is_compressed())
+    (!format.is::<CsvFiles>() && format.compression_type().is_some_and(|kind| kind.is_compressed()))
         || format.downcast_ref::<CsvFormat>().is_some_and(|csv| csv.options().terminator.is_some())
         || format.downcast_ref::<JsonFormat>().is_some_and(|json| !json.options().newline_delimited)
         // Whether a file is in the stream format.

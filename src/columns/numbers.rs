@@ -27,8 +27,7 @@ pub(crate) fn expect_numeric(argument: &str, columns: &[Column], schema: &DFSche
             let column = quote_identifier(&column.name);
             return plan_err!(
                 "{argument} must be numeric, but {column} is {data_type}. Convert it in a subquery: \
-                 TRY_CAST({column} AS DOUBLE), which makes NULL of text such as NA, or \
-                 CAST(replace({column}, ',', '.') AS DOUBLE) if it has decimal commas"
+                 CAST({column} AS DOUBLE), which names the first value that is not a number"
             );
         }
     }

@@ -1,33 +1,27 @@
 //! What the server remembers for clients, bounded in number and in time.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use parking_lot::Mutex;
 
 /// Random, and so as good as a password for what it names.
 pub(super) type Id = u128;
 
+/// A least-recently-used cache whose entries know when they were last used.
 pub(super) struct Expiring<T> {
-    entries: Mutex<HashMap<Id, (Instant, T)>>,
-    capacity: usize,
+    entries: Mutex<LruCache<Id, (Instant, T)>>,
     lifetime: Duration,
 }
 
 impl<T> Expiring<T> {
     pub fn new(capacity: usize, lifetime: Duration) -> Self {
-        Self { entries: Mutex::default(), capacity, lifetime }
+        let capacity = capacity.try_into().expect("a capacity is a constant above 0");
+        Self { entries: Mutex::new(LruCache::new(capacity)), lifetime }
     }
 
-    /// When full, the entry that was idle longest makes room.
     pub fn insert(&self, id: Id, value: T) {
-        let mut entries = self.entries.lock();
-        entries.insert(id, (Instant::now(), value));
-        if entries.len() > self.capacity
-            && let Some((&oldest, _)) = entries.iter().min_by_key(|(_, (used, _))| *used)
-        {
-            entries.remove(&oldest);
-        }
+        self.entries.lock().put(id, (Instant::now(), value));
     }
 
     /// Also starts the entry's lifetime anew.
@@ -42,27 +36,13 @@ impl<T> Expiring<T> {
     }
 
     pub fn take(&self, id: Id) -> Option<T> {
-        self.entries.lock().remove(&id).map(|(_, value)| value)
+        self.entries.lock().pop(&id).map(|(_, value)| value)
     }
 
     pub fn sweep(&self) {
-        self.entries.lock().retain(|_, (used, _)| used.elapsed() < self.lifetime);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_longest_idle_entry_makes_room() {
-        let entries = Expiring::new(2, Duration::MAX);
-        let pause = || std::thread::sleep(Duration::from_millis(1));
-        entries.insert(1, 'a');
-        entries.insert(2, 'b');
-        pause();
-        entries.get(1);
-        entries.insert(3, 'c');
-        assert_eq!([1, 2, 3].map(|id| entries.get(id)), [Some('a'), None, Some('c')]);
+        let mut entries = self.entries.lock();
+        while entries.peek_lru().is_some_and(|(_, (used, _))| used.elapsed() >= self.lifetime) {
+            entries.pop_lru();
+        }
     }
 }

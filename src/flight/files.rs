@@ -30,40 +30,78 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult,
 };
 use tonic::Status;
-use url::Url;
+use url::{Position, Url};
 
 use super::metadata::schemas;
 use super::wire::external;
 
-/// The allowed folders, with their symbolic links resolved.
+/// The allowed folders.
 #[derive(Debug, Clone)]
-pub(super) struct Folders(Arc<[PathBuf]>);
+pub(super) struct Folders {
+    /// With their symbolic links resolved.
+    local: Arc<[PathBuf]>,
+    remote: Arc<[ListingTableUrl]>,
+}
 
 impl Folders {
+    /// Each is a path, or a URL such as `s3://lake/open/`.
     pub fn new(folders: &[PathBuf]) -> Result<Self> {
-        let resolve = |folder: &PathBuf| match folder.canonicalize() {
-            Ok(resolved) if resolved.is_dir() => Ok(resolved),
-            Ok(_) => config_err!("{} is to be allowed, but is not a folder", folder.display()),
-            Err(error) => config_err!("cannot allow the folder {}: {error}", folder.display()),
-        };
-        folders.iter().map(resolve).collect::<Result<_>>().map(Self)
+        let (mut local, mut remote) = (vec![], vec![]);
+        for folder in folders {
+            if let Some(url) = folder.to_str().filter(|text| text.contains("://")) {
+                let url = ListingTableUrl::parse(url)?;
+                if origin(url.get_url()).is_none() {
+                    return config_err!("{url} is a local folder. Allow it by its path");
+                }
+                remote.push(url);
+                continue;
+            }
+            local.push(match folder.canonicalize() {
+                Ok(resolved) if resolved.is_dir() => resolved,
+                Ok(_) => return config_err!("{} is to be allowed, but is not a folder", folder.display()),
+                Err(error) => return config_err!("cannot allow the folder {}: {error}", folder.display()),
+            });
+        }
+        Ok(Self { local: local.into(), remote: remote.into() })
     }
 
     /// Refuses a path, pattern or URL that a client wrote, unless it lies in an allowed folder.
     pub fn check(&self, location: &str) -> Result<()> {
         match ListingTableUrl::parse(location) {
-            Ok(url) if url.scheme() == "file" && self.contain(url.prefix()) => Ok(()),
+            Ok(url) if self.contain(url.get_url(), url.prefix()) => Ok(()),
+            // The rest of a URL may hold a password or a signature.
+            Ok(url) if url.scheme() != "file" => Err(external(outside(name(url.get_url(), url.prefix())))),
             _ => Err(external(outside(location))),
         }
     }
 
+    fn contain(&self, store: &Url, path: &Path) -> bool {
+        let Some(store) = origin(store) else { return self.contain_local(path) };
+        let holds = |folder: &ListingTableUrl| {
+            origin(folder.get_url()) == Some(store) && path.prefix_matches(folder.prefix())
+        };
+        self.remote.iter().any(holds)
+    }
+
     /// Goes by where the path leads. Of a path that is yet to be created, the part that exists decides.
-    fn contain(&self, path: &Path) -> bool {
+    fn contain_local(&self, path: &Path) -> bool {
         let Ok(path) = LocalFileSystem::new().path_to_filesystem(path) else { return false };
         let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok());
         let resolved = existing.and_then(|existing| existing.canonicalize().ok());
-        resolved.is_some_and(|resolved| self.0.iter().any(|folder| resolved.starts_with(folder)))
+        resolved.is_some_and(|resolved| self.local.iter().any(|folder| resolved.starts_with(folder)))
     }
+}
+
+/// The scheme and the authority of a store, or `None` for local files. A scheme may end in `+` and a pattern,
+/// which only narrows listings.
+fn origin(url: &Url) -> Option<(&str, &str)> {
+    let scheme = url.scheme().split('+').next().filter(|scheme| *scheme != "file")?;
+    Some((scheme, url.authority()))
+}
+
+fn name(store: &Url, path: &Path) -> String {
+    let host = &store[Position::BeforeHost..Position::AfterPort];
+    origin(store).map_or_else(|| format!("/{path}"), |(scheme, _)| format!("{scheme}://{host}/{path}"))
 }
 
 fn outside(location: impl fmt::Display) -> Status {
@@ -87,9 +125,13 @@ pub(super) async fn confine(ctx: &SessionContext, folders: Folders) -> Result<()
     let state = ctx.state_ref();
     let mut state = state.write();
     let skip_subfolders = state.config_options().execution.listing_table_ignore_subdirectory;
+    #[cfg(feature = "files")]
+    let opens_any_url = state.config().get_extension::<crate::files::OpensAnyUrl>().is_some();
+    #[cfg(not(feature = "files"))]
+    let opens_any_url = false;
     let registry = ConfinedRegistry {
         inner: Arc::clone(&state.runtime_env().object_store_registry),
-        access: Arc::new(Access { folders, declared, skip_subfolders }),
+        access: Arc::new(Access { folders, declared, skip_subfolders, opens_any_url }),
     };
     let runtime =
         RuntimeEnv { object_store_registry: Arc::new(registry), ..RuntimeEnv::clone(state.runtime_env()) };
@@ -97,10 +139,10 @@ pub(super) async fn confine(ctx: &SessionContext, folders: Folders) -> Result<()
     Ok(())
 }
 
-/// Adds the local files behind a table or a view.
+/// Adds the files behind a table or a view.
 fn add_locations(table: &dyn TableProvider, locations: &mut Vec<ListingTableUrl>) -> Result<()> {
     if let Some(table) = table.downcast_ref::<ListingTable>() {
-        locations.extend(table.table_paths().iter().filter(|url| url.scheme() == "file").cloned());
+        locations.extend(table.table_paths().iter().cloned());
     }
     if let Some(view) = table.get_logical_plan() {
         view.apply_with_subqueries(|node| {
@@ -120,6 +162,9 @@ struct Access {
     folders: Folders,
     declared: Vec<ListingTableUrl>,
     skip_subfolders: bool,
+    /// If not, each remote store is one that the host registered for its own tables, whose files cannot be known
+    /// here. All of such a store can be read, though clients can name only its allowed folders.
+    opens_any_url: bool,
 }
 
 #[derive(Debug)]
@@ -139,38 +184,44 @@ impl ObjectStoreRegistry for ConfinedRegistry {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         let (inner, access) = (self.inner.get_store(url)?, Arc::clone(&self.access));
-        Ok(Arc::new(ConfinedStore { inner, access, local: url.scheme() == "file" }))
+        Ok(Arc::new(ConfinedStore { inner, access, url: url.clone() }))
     }
 }
 
-/// A store that is not local serves the host's own tables, whose files cannot be known here. It can be read,
-/// but clients cannot name a location in it, and it is never written.
 #[derive(Debug, Clone)]
 struct ConfinedStore {
     inner: Arc<dyn ObjectStore>,
     access: Arc<Access>,
-    local: bool,
+    url: Url,
 }
 
 type StoreResult<T> = object_store::Result<T>;
 
 impl ConfinedStore {
+    /// The locations of the operator's tables in this store.
+    fn declared(&self) -> impl Iterator<Item = &ListingTableUrl> {
+        let is_here =
+            |url: &Url| url.scheme() == self.url.scheme() && url.authority() == self.url.authority();
+        self.access.declared.iter().filter(move |location| is_here(location.get_url()))
+    }
+
     fn check_write(&self, path: &Path) -> StoreResult<()> {
-        if self.local && self.access.folders.contain(path) {
+        if self.access.folders.contain(&self.url, path) {
             return Ok(());
         }
-        let source = Box::new(outside(format_args!("/{path}")));
+        let source = Box::new(outside(name(&self.url, path)));
         Err(object_store::Error::PermissionDenied { path: path.to_string(), source })
     }
 
     fn check_read(&self, path: &Path) -> StoreResult<()> {
-        let declared = self.access.declared.iter().any(|url| url.contains(path, self.access.skip_subfolders));
-        if declared || !self.local { Ok(()) } else { self.check_write(path) }
+        let declared = self.declared().any(|url| url.contains(path, self.access.skip_subfolders));
+        let is_hosts = origin(&self.url).is_some() && !self.access.opens_any_url;
+        if declared || is_hosts { Ok(()) } else { self.check_write(path) }
     }
 
     fn check_list(&self, prefix: Option<&Path>) -> StoreResult<()> {
         let prefix = prefix.cloned().unwrap_or_default();
-        let declared = self.access.declared.iter().any(|url| prefix.prefix_matches(url.prefix()));
+        let declared = self.declared().any(|url| prefix.prefix_matches(url.prefix()));
         if declared { Ok(()) } else { self.check_read(&prefix) }
     }
 }

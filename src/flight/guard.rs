@@ -20,7 +20,9 @@ const ENGINE_LIMITS: [(&str, f64); 3] = [
     ("datafusion.sql_parser.recursion_limit", 0.0),
 ];
 
-fn deny<T>(reason: impl Into<String>) -> Result<T> {
+pub(super) const READ_ONLY: &str = "this server is read-only: it creates, changes and drops nothing";
+
+pub(super) fn deny<T>(reason: impl Into<String>) -> Result<T> {
     Err(external(Status::permission_denied(reason)))
 }
 
@@ -38,7 +40,7 @@ pub(super) fn check_plan(plan: &LogicalPlan, read_only: bool, folders: &Folders)
     plan.apply_with_subqueries(|node| {
         match node {
             LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_) if read_only => {
-                return deny("this server is read-only: it creates, changes and drops nothing");
+                return deny(READ_ONLY);
             }
             // These open their file themselves, not through an object store.
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) if table.unbounded => {
@@ -86,7 +88,7 @@ pub(super) fn check_limits(clients: &ConfigOptions, operators: &ConfigOptions) -
 
 /// If the setting is a limit, the value up to which it is always allowed.
 fn limit(key: &str) -> Option<f64> {
-    if key.starts_with("synopsis.max_") && key != "synopsis.max_error" {
+    if key.starts_with("synopsis.max_") && !["synopsis.max_error", "synopsis.max_staleness"].contains(&key) {
         return Some(0.0);
     }
     ENGINE_LIMITS.iter().find(|(name, _)| *name == key).map(|(_, allowed)| *allowed)

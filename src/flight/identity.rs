@@ -55,17 +55,14 @@ impl Gate {
         with_header(message, "authorization", format!("Bearer {ISSUED}{:x}.{password}", self.new_id()))
     }
 
-    /// Offers an identity to a client that has none.
-    pub fn with_cookie<T>(&self, client: Option<Id>, message: T) -> Response<T> {
-        match client {
-            Some(_) => Response::new(message),
-            None => with_header(message, "set-cookie", format!("{COOKIE}{:x}", self.new_id())),
-        }
-    }
-
-    fn new_id(&self) -> Id {
+    pub fn new_id(&self) -> Id {
         Id::from(self.run) << 96 | rand::random::<Id>() >> 32
     }
+}
+
+/// Offers an identity to a client that has none.
+pub(super) fn with_cookie<T>(message: T, id: Id) -> Response<T> {
+    with_header(message, "set-cookie", format!("{COOKIE}{id:x}"))
 }
 
 fn with_header<T>(message: T, name: &'static str, value: String) -> Response<T> {

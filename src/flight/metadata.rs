@@ -1,21 +1,18 @@
-//! What tools ask before any query: catalogs, schemas, tables, keys and the server's abilities.
+//! What tools ask before any query: catalogs, schemas, tables and keys.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow_flight::sql::metadata::SqlInfoDataBuilder;
-use arrow_flight::sql::{
-    Command, CommandGetSqlInfo, CommandGetTables, SqlInfo, SqlNullOrdering, SqlSupportedTransaction,
-};
+use arrow_flight::sql::{Command, CommandGetTables};
 use datafusion::catalog::SchemaProvider;
 use datafusion::common::{Result, not_impl_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
 use itertools::Itertools;
 
+use super::abilities;
 use super::wire::{external, plain_schema};
-use crate::catalog::Host;
 
 /// Every schema, after its catalog's name and its own.
 pub(super) fn schemas(state: &SessionState) -> Vec<(String, String, Arc<dyn SchemaProvider>)> {
@@ -48,7 +45,8 @@ pub(super) async fn answer(command: Command, state: &SessionState) -> Result<Rec
             [TableType::Base, TableType::View].into_iter().for_each(|kind| builder.append(type_name(kind)));
             builder.build()
         }
-        Command::CommandGetSqlInfo(command) => sql_info(command, state),
+        Command::CommandGetSqlInfo(command) => abilities::sql_info(command, state),
+        Command::CommandGetXdbcTypeInfo(command) => abilities::type_info(command),
         Command::CommandGetPrimaryKeys(_) => return Ok(no_rows(PRIMARY_KEYS)),
         Command::CommandGetImportedKeys(_)
         | Command::CommandGetExportedKeys(_)
@@ -76,48 +74,6 @@ async fn tables(command: CommandGetTables, state: &SessionState) -> Result<Recor
         }
     }
     builder.build().map_err(external)
-}
-
-fn sql_info(command: CommandGetSqlInfo, state: &SessionState) -> arrow_flight::error::Result<RecordBatch> {
-    let mut info = SqlInfoDataBuilder::new();
-    for (name, text) in [
-        (SqlInfo::FlightSqlServerName, env!("CARGO_PKG_NAME")),
-        (SqlInfo::FlightSqlServerVersion, env!("CARGO_PKG_VERSION")),
-        (SqlInfo::FlightSqlServerArrowVersion, arrow::ARROW_VERSION),
-        (SqlInfo::SqlIdentifierQuoteChar, "\""),
-        (SqlInfo::SqlSearchStringEscape, "\\"),
-        (SqlInfo::SqlExtraNameCharacters, ""),
-        (SqlInfo::SqlCatalogTerm, "catalog"),
-        (SqlInfo::SqlSchemaTerm, "schema"),
-        (SqlInfo::SqlProcedureTerm, "procedure"),
-    ] {
-        info.append(name, text);
-    }
-    let read_only = Host::of(state).read_only;
-    for (name, flag) in [
-        (SqlInfo::FlightSqlServerReadOnly, read_only),
-        (SqlInfo::FlightSqlServerSql, true),
-        (SqlInfo::FlightSqlServerSubstrait, false),
-        (SqlInfo::FlightSqlServerCancel, false),
-        (SqlInfo::FlightSqlServerBulkIngestion, false),
-        (SqlInfo::SqlDdlCatalog, !read_only),
-        (SqlInfo::SqlDdlSchema, !read_only),
-        (SqlInfo::SqlDdlTable, !read_only),
-        (SqlInfo::SqlCatalogAtStart, true),
-        (SqlInfo::SqlSupportsColumnAliasing, true),
-        (SqlInfo::SqlSupportsTableCorrelationNames, true),
-        (SqlInfo::SqlSupportsExpressionsInOrderBy, true),
-        (SqlInfo::SqlNullPlusNullIsNull, true),
-        (SqlInfo::SqlStoredProceduresSupported, false),
-        (SqlInfo::SqlTransactionsSupported, false),
-    ] {
-        info.append(name, flag);
-    }
-    info.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
-    info.append(SqlInfo::SqlNullOrdering, SqlNullOrdering::SqlNullsSortedHigh as i32);
-    let functions = state.scalar_functions().keys().map(String::as_str).sorted().collect_vec();
-    info.append(SqlInfo::SqlSystemFunctions, functions.as_slice());
-    command.into_builder(&info.build()?).build()
 }
 
 /// A column's name, type and whether it is nullable.

@@ -22,15 +22,18 @@
 //! 4. The ticket runs it, once. `files` confines whatever it reads or writes.
 //! 5. `wire` sends the batches in types that every driver reads.
 
+mod abilities;
 mod clients;
 mod expiring;
 mod files;
 mod guard;
 mod identity;
+mod ingest;
+mod jdbc;
 mod metadata;
-mod parameters;
 mod rpc;
 mod service;
+mod session_options;
 mod statement;
 mod wire;
 
@@ -96,7 +99,8 @@ impl Server {
         Self { plaintext, ..self }
     }
 
-    /// Lets clients read and write the files under this folder. May be called for several.
+    /// Lets clients read and write the files under this folder, which may be a URL such as `s3://lake/open/`.
+    /// May be called for several.
     pub fn with_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folders.push(folder.into());
         self

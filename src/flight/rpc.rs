@@ -21,11 +21,15 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::expiring::Id;
+use super::identity::with_cookie;
 use super::service::Service;
+use super::session_options::Options;
 use super::wire::{Messages, external, schema_bytes, status};
 
 const PREPARE: &str = "CreatePreparedStatement";
 const CLOSE_STATEMENT: &str = "ClosePreparedStatement";
+const SET_OPTIONS: &str = "SetSessionOptions";
+const GET_OPTIONS: &str = "GetSessionOptions";
 const CLOSE_SESSION: &str = "CloseSession";
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -43,8 +47,19 @@ impl Service {
         request: Request<In>,
         handle: impl FnOnce(Option<Id>, In) -> F,
     ) -> Reply<Out> {
+        self.call_as(self.gate.new_id(), request, handle).await
+    }
+
+    /// A caller that has no identity is offered `offered`.
+    async fn call_as<In, Out, F: Future<Output = Result<Out>>>(
+        &self,
+        offered: Id,
+        request: Request<In>,
+        handle: impl FnOnce(Option<Id>, In) -> F,
+    ) -> Reply<Out> {
         let client = self.gate.admit(request.metadata())?;
-        Ok(self.gate.with_cookie(client, handle(client, request.into_inner()).await.map_err(status)?))
+        let message = handle(client, request.into_inner()).await.map_err(status)?;
+        Ok(if client.is_some() { Response::new(message) } else { with_cookie(message, offered) })
     }
 
     fn unsupported<In, Out>(&self, request: &Request<In>, call: &str) -> Reply<Out> {
@@ -75,10 +90,11 @@ fn messages<T: Send + 'static>(
 /// Given a schema, ADBC fetches in the background, and cancels that at the cursor's next statement. Without
 /// one it waits for the result's first message, so a `CREATE` or a fit is done even if nobody reads it.
 fn fetches_in_background(headers: &MetadataMap) -> bool {
-    headers
-        .get("user-agent")
-        .and_then(|agent| agent.to_str().ok())
-        .is_some_and(|agent| agent.contains("ADBC"))
+    agent(headers).contains("ADBC")
+}
+
+fn agent(headers: &MetadataMap) -> &str {
+    headers.get("user-agent").and_then(|agent| agent.to_str().ok()).unwrap_or_default()
 }
 
 #[async_trait]
@@ -131,19 +147,20 @@ impl FlightService for Service {
             };
             let data = stream::iter([Ok(first)]).chain(data).map_err(FlightError::from);
             let data = data.try_filter(|message| future::ready(!message.data_header.is_empty()));
-            let uploads = FlightRecordBatchStream::new_from_flight_data(data)
-                .map_err(|error| plan_datafusion_err!("cannot read the parameters: {error}"))
-                .boxed();
+            let upload = FlightRecordBatchStream::new_from_flight_data(data);
             let updated = |record_count| DoPutUpdateResult { record_count }.encode_to_vec();
             let result = match command(&descriptor.cmd)? {
                 Command::CommandStatementUpdate(update) => {
                     updated(self.update(client, &update.query, vec![]).await?)
                 }
+                Command::CommandStatementIngest(ingest) => {
+                    updated(self.ingest(client, ingest, upload).await?)
+                }
                 Command::CommandPreparedStatementUpdate(update) => {
-                    updated(self.update_each(client, &update.prepared_statement_handle, uploads).await?)
+                    updated(self.update_each(client, &update.prepared_statement_handle, upload).await?)
                 }
                 Command::CommandPreparedStatementQuery(query) => {
-                    self.bind(&query.prepared_statement_handle, uploads).await?;
+                    self.bind(&query.prepared_statement_handle, upload).await?;
                     let prepared_statement_handle = Some(query.prepared_statement_handle);
                     DoPutPreparedStatementResult { prepared_statement_handle }.encode_to_vec()
                 }
@@ -155,17 +172,25 @@ impl FlightService for Service {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        self.call(request, |client, action| async move {
+        let (offered, is_jdbc) = (self.gate.new_id(), agent(request.metadata()).contains("grpc-java"));
+        self.call_as(offered, request, |client, action| async move {
             let result = match action.r#type.as_str() {
                 PREPARE => {
                     let request: ActionCreatePreparedStatementRequest = body(&action)?;
-                    Some(self.prepare(client, &request.query).await?.as_any().encode_to_vec())
+                    Some(self.prepare(client, &request.query, is_jdbc).await?.as_any().encode_to_vec())
                 }
                 CLOSE_STATEMENT => {
                     let request: ActionClosePreparedStatementRequest = body(&action)?;
                     self.close_statement(&request.prepared_statement_handle)?;
                     None
                 }
+                // Flight has this call open a session, by the cookie that comes with its answer.
+                SET_OPTIONS => {
+                    let options = Options::decode(action.body)
+                        .map_err(|error| plan_datafusion_err!("cannot read the options: {error}"))?;
+                    Some(self.set_options(client.unwrap_or(offered), options).await?.encode_to_vec())
+                }
+                GET_OPTIONS => Some(self.options(client)?.encode_to_vec()),
                 CLOSE_SESSION => {
                     client.into_iter().for_each(|client| self.clients.close(client));
                     Some(CloseSessionResult { status: 1 }.encode_to_vec())
@@ -181,6 +206,8 @@ impl FlightService for Service {
         let actions = [
             (PREPARE, "Prepares a statement, without running it"),
             (CLOSE_STATEMENT, "Forgets a prepared statement's parameters"),
+            (SET_OPTIONS, "Changes the client's settings, or its current catalog or schema"),
+            (GET_OPTIONS, "Lists the client's settings"),
             (CLOSE_SESSION, "Forgets the client's settings"),
         ];
         let actions =

@@ -8,16 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use arrow_flight::FlightData;
-use arrow_flight::sql::{ActionCreatePreparedStatementResult, Command, TicketStatementQuery};
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::sql::{
+    ActionCreatePreparedStatementResult, Command, CommandStatementIngest, TicketStatementQuery,
+};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use tokio::runtime::Handle;
 use tonic::Status;
 
@@ -25,17 +28,17 @@ use super::clients::{Clients, Session};
 use super::expiring::{Expiring, Id};
 use super::files::Folders;
 use super::identity::Gate;
-use super::metadata;
-use super::parameters::{self, Row};
+use super::session_options::{self, INVALID_VALUE, Options, Refusals};
 use super::statement::{self, Planned};
 use super::wire::{self, Messages, external};
+use super::{guard, ingest, jdbc, metadata};
+use crate::catalog::Host;
+use crate::statement::check_loses_nothing;
+use crate::statement::parameters::{self, Row};
 
 const MAX_TICKETS: usize = 4096;
 const TICKET_LIFETIME: Duration = Duration::from_secs(300);
 const MAX_BOUND_STATEMENTS: usize = 16_384;
-
-/// The batches that a client sends with a command.
-pub(super) type Uploads = BoxStream<'static, Result<RecordBatch>>;
 
 /// What a client learns of a command before it runs.
 pub(super) struct Offer {
@@ -98,11 +101,19 @@ impl Service {
     }
 
     /// The schemas of the result and of the parameters, as far as they are known before any are bound.
-    async fn describe(&self, client: Option<Id>, sql: &str) -> Result<(Schema, Schema)> {
+    async fn describe(&self, client: Option<Id>, sql: &str, for_jdbc: bool) -> Result<(Schema, Schema)> {
         let session = self.session(client)?;
         let state = session.lend();
         let plan = statement::logical_plan(sql, &state, &self.folders).await?;
-        let inputs = wire::plain_schema(&parameters::schema(&plan)?);
+        // A parameter of unknown type is announced as text, since JDBC can bind nothing to the null type.
+        let field = |(index, data_type): (usize, Option<DataType>)| {
+            Field::new(format!("${}", index + 1), data_type.unwrap_or(DataType::Utf8), true)
+        };
+        let fields: Vec<_> = parameters::types(&plan)?.into_iter().enumerate().map(field).collect();
+        let mut inputs = wire::plain_schema(&Schema::new(fields));
+        if for_jdbc {
+            inputs = jdbc::announce(&inputs, &plan)?;
+        }
         // JDBC takes a statement without columns for an update.
         if statement::counts_rows(&plan) || matches!(plan, LogicalPlan::Ddl(_)) {
             return Ok((Schema::empty(), inputs));
@@ -119,8 +130,9 @@ impl Service {
         &self,
         client: Option<Id>,
         sql: &str,
+        for_jdbc: bool,
     ) -> Result<ActionCreatePreparedStatementResult> {
-        let (columns, inputs) = self.describe(client, sql).await?;
+        let (columns, inputs) = self.describe(client, sql, for_jdbc).await?;
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: [&rand::random::<Id>().to_le_bytes(), sql.as_bytes()].concat().into(),
             dataset_schema: wire::schema_bytes(&columns)?,
@@ -128,13 +140,13 @@ impl Service {
         })
     }
 
-    pub async fn bind(&self, handle: &[u8], mut uploads: Uploads) -> Result<()> {
+    pub async fn bind(&self, handle: &[u8], mut upload: FlightRecordBatchStream) -> Result<()> {
         let (id, _) = split_handle(handle)?;
         self.bound.take(id);
         let mut values = None;
-        while let Some(batch) = uploads.try_next().await? {
+        while let Some(batch) = next_parameters(&mut upload).await? {
             for row in 0..batch.num_rows() {
-                if values.replace(parameters::row(&batch, row)?).is_some() {
+                if values.replace(parameter_row(&batch, row)?).is_some() {
                     return plan_err!("a query takes one row of parameters. Execute it once for each");
                 }
             }
@@ -152,7 +164,7 @@ impl Service {
         if let Command::CommandPreparedStatementQuery(query) = &command
             && let (id, sql) = split_handle(&query.prepared_statement_handle)?
             && self.bound.get(id).is_none()
-            && let (columns, inputs) = self.describe(client, sql).await?
+            && let (columns, inputs) = self.describe(client, sql, false).await?
             && !inputs.fields().is_empty()
         {
             return Ok(Arc::new(columns));
@@ -206,14 +218,19 @@ impl Service {
     }
 
     /// Runs a prepared statement once for each row of parameters, or just once if it has none.
-    pub async fn update_each(&self, client: Option<Id>, handle: &[u8], mut uploads: Uploads) -> Result<i64> {
+    pub async fn update_each(
+        &self,
+        client: Option<Id>,
+        handle: &[u8],
+        mut upload: FlightRecordBatchStream,
+    ) -> Result<i64> {
         let (id, sql) = split_handle(handle)?;
         let mut total = None;
-        while let Some(batch) = uploads.try_next().await? {
+        while let Some(batch) = next_parameters(&mut upload).await? {
             if batch.num_columns() > 0 {
                 let total = total.get_or_insert(0);
                 for row in 0..batch.num_rows() {
-                    *total += self.update(client, sql, parameters::row(&batch, row)?).await?;
+                    *total += self.update(client, sql, parameter_row(&batch, row)?).await?;
                 }
             }
         }
@@ -237,6 +254,57 @@ impl Service {
         }
         Ok(rows as i64)
     }
+
+    /// Stores an upload in a table. Gives its number of rows.
+    pub async fn ingest(
+        &self,
+        client: Option<Id>,
+        command: CommandStatementIngest,
+        upload: FlightRecordBatchStream,
+    ) -> Result<i64> {
+        let session = self.session(client)?;
+        let state = session.lend();
+        if Host::of(&*state).read_only {
+            return guard::deny(guard::READ_ONLY);
+        }
+        let (plan, rows) = ingest::plan(command, upload, &state).await?;
+        guard::check_plan(&plan, false, &self.folders)?;
+        check_loses_nothing(&plan, &state)?;
+        let planned = Planned::new(plan, &state, Arc::clone(&session)).await?;
+        planned.run(client, &self.clients, &self.workers).await?.try_collect::<Vec<_>>().await?;
+        Ok(rows as i64)
+    }
+
+    pub fn options(&self, client: Option<Id>) -> Result<Options> {
+        Ok(session_options::current(&self.session(client)?.state))
+    }
+
+    /// Each option is set as by `SET`, under the same rules. Those that fail leave the others set.
+    pub async fn set_options(&self, client: Id, Options { options }: Options) -> Result<Refusals> {
+        let (session, mut result) = (self.session(Some(client))?, Refusals::default());
+        for (name, value) in options {
+            let set = async {
+                let statement = session_options::statement(&name, value, &session.state)?;
+                guard::check_plan(&statement, false, &self.folders).or(Err(INVALID_VALUE))?;
+                self.clients.change(Some(client), statement).await.or(Err(INVALID_VALUE))
+            };
+            if let Err(refusal) = set.await {
+                result.refusals.insert(name, refusal);
+            }
+        }
+        Ok(result)
+    }
+}
+
+async fn next_parameters(upload: &mut FlightRecordBatchStream) -> Result<Option<RecordBatch>> {
+    upload.try_next().await.map_err(|error| plan_datafusion_err!("cannot read the parameters: {error}"))
+}
+
+fn parameter_row(batch: &RecordBatch, row: usize) -> Result<Row> {
+    let columns = batch.columns().iter().zip(batch.schema_ref().fields());
+    columns
+        .map(|(column, field)| jdbc::restore(ScalarValue::try_from_array(column, row)?.compacted(), field))
+        .collect()
 }
 
 fn split_handle(handle: &[u8]) -> Result<(Id, &str)> {

@@ -14,23 +14,23 @@ use datafusion::physical_plan::{
 };
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::Tokenizer;
+use datafusion::sql::sqlparser::tokenizer::{TokenWithSpan, Tokenizer};
 use futures::StreamExt;
 use tokio::runtime::Handle;
 
 use super::clients::{Clients, Session};
 use super::expiring::Id;
 use super::files::Folders;
-use super::{guard, parameters, wire};
+use super::{guard, wire};
 use crate::catalog::Host;
 use crate::functions::CallTable;
-use crate::statement::{check_loses_nothing, dialect, parse_statements};
+use crate::statement::{check_loses_nothing, dialect, letter_case, parameters, parse_statements};
 
-const MAX_SQL_BYTES: usize = 4_000_000;
+pub(super) const MAX_SQL_BYTES: usize = 4_000_000;
 /// A query over at most this many combinations of rows takes a few milliseconds.
 const SMALL_QUERY_ROWS: usize = 100_000;
 
-fn parse(sql: &str, state: &SessionState) -> Result<parser::Statement> {
+fn parse(sql: &str, state: &SessionState) -> Result<(parser::Statement, Vec<TokenWithSpan>)> {
     if sql.len() > MAX_SQL_BYTES {
         return resources_err!("the statement is longer than 4 MB. Send its values as bound parameters");
     }
@@ -38,18 +38,18 @@ fn parse(sql: &str, state: &SessionState) -> Result<parser::Statement> {
     let mut tokens =
         Tokenizer::new(dialect(options).as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
     parameters::number_question_marks(&mut tokens)?;
-    let mut statements = parse_statements(tokens, options)?;
+    let mut statements = parse_statements(tokens.clone(), options)?;
     match (statements.pop(), statements.len()) {
-        (Some(statement), 0) => Ok(statement),
+        (Some(statement), 0) => Ok((statement, tokens)),
         (None, _) => plan_err!("the request holds no SQL statement"),
         (_, more) => plan_err!("the request holds {} SQL statements. Send one at a time", more + 1),
     }
 }
 
 pub(super) async fn logical_plan(sql: &str, state: &SessionState, folders: &Folders) -> Result<LogicalPlan> {
-    let statement = parse(sql, state)?;
+    let (statement, tokens) = parse(sql, state)?;
     guard::check_tables(&state.resolve_table_references(&statement)?, state, folders)?;
-    let plan = state.statement_to_plan(statement).await?;
+    let plan = letter_case::plan(statement, tokens, state).await?;
     guard::check_plan(&plan, Host::of(state).read_only, folders)?;
     check_loses_nothing(&plan, state)?;
     Ok(plan)

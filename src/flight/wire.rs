@@ -3,7 +3,8 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::encode::FlightDataEncoderBuilder;
@@ -14,12 +15,15 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt, future};
+use itertools::Itertools;
 use tonic::{Code, Status};
 
 use crate::util::batches::cast_batch;
 
 /// An error travels in a header, percent-encoded, and gRPC clients drop headers over 8 KiB.
 const MAX_ERROR_BYTES: usize = 2400;
+/// Half of what gRPC clients take by default.
+const MESSAGE_BYTES: usize = 2 << 20;
 
 pub(super) type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -43,7 +47,15 @@ fn plain_type(data_type: &DataType) -> DataType {
 }
 
 fn plain_field(field: &FieldRef) -> Field {
-    field.as_ref().clone().with_data_type(plain_type(field.data_type()))
+    let mut field = field.as_ref().clone().with_data_type(plain_type(field.data_type()));
+    // JDBC takes a result's precision and scale from the metadata, not from the type.
+    if let DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) =
+        *field.data_type()
+    {
+        field.metadata_mut().insert("ARROW:FLIGHT:SQL:PRECISION".into(), precision.to_string());
+        field.metadata_mut().insert("ARROW:FLIGHT:SQL:SCALE".into(), scale.to_string());
+    }
+    field
 }
 
 pub(super) fn plain_schema(schema: &Schema) -> Schema {
@@ -82,8 +94,37 @@ pub(super) fn send(
     schema: SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
 ) -> Messages<FlightData> {
-    let batches = batches.map_err(|error| FlightError::from(status(error)));
-    FlightDataEncoderBuilder::new().with_schema(schema).build(batches).map_err(Status::from).boxed()
+    let pieces =
+        batches.map(|batch| Ok::<_, DataFusionError>(stream::iter(split(batch?)?).map(Ok))).try_flatten();
+    let encoder = FlightDataEncoderBuilder::new().with_schema(schema).with_max_flight_data_size(usize::MAX);
+    encoder.build(pieces.map_err(|error| FlightError::from(status(error)))).map_err(Status::from).boxed()
+}
+
+/// Pieces of at most [`MESSAGE_BYTES`], or of one row. arrow-flight's own split takes all rows to be of one size.
+fn split(batch: RecordBatch) -> Result<Vec<RecordBatch>> {
+    let (rows, pieces) = (batch.num_rows(), slice_bytes(&batch).div_ceil(MESSAGE_BYTES));
+    if pieces <= 1 || rows <= 1 {
+        return Ok(vec![batch]);
+    }
+    let (step, is_nested) =
+        (rows.div_ceil(pieces), batch.columns().iter().any(|column| column.data_type().is_nested()));
+    let piece = |start: usize| {
+        let end = rows.min(start + step);
+        // A slice of a list would still count the items of all rows.
+        split(match is_nested {
+            true => take_record_batch(&batch, &UInt64Array::from_iter_values(start as u64..end as u64))?,
+            false => batch.slice(start, end - start),
+        })
+    };
+    (0..rows).step_by(step).map(piece).flatten_ok().collect()
+}
+
+/// The bytes of the batch's own rows, whatever buffers it shares with others.
+pub(super) fn slice_bytes(batch: &RecordBatch) -> usize {
+    let bytes = |column: &ArrayRef| {
+        column.to_data().get_slice_memory_size().unwrap_or(column.get_buffer_memory_size())
+    };
+    batch.columns().iter().map(bytes).sum()
 }
 
 /// Wraps any error. A [`Status`] reaches the client as it is.

@@ -4,6 +4,10 @@
 mod depth;
 mod destructive_ddl;
 mod ignored_clauses;
+#[cfg(any(feature = "cli", feature = "flight"))]
+pub(crate) mod letter_case;
+#[cfg(any(feature = "cli", feature = "flight"))]
+pub(crate) mod parameters;
 mod row_changes;
 
 use datafusion::common::Result;

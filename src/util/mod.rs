@@ -4,3 +4,5 @@
 pub(crate) mod batches;
 pub(crate) mod suggest;
 pub(crate) mod walk;
+#[cfg(feature = "files")]
+pub(crate) mod warnings;

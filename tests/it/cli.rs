@@ -93,7 +93,7 @@ fn files_are_tables() {
 #[test]
 fn each_kind_of_file_opens_or_says_why_not() {
     let folder = tempfile::tempdir().unwrap();
-    let late_text = format!("n\n{}NA\n", "1\n".repeat(30_000));
+    let late_text = format!("n\n{}none\n", "1\n".repeat(30_000));
     for (name, text) in [("x.jsonl", "{\"n\": 2}\n{\"n\": 3}\n"), ("x.csv", &late_text)] {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
@@ -113,7 +113,7 @@ fn each_kind_of_file_opens_or_says_why_not() {
         ("SELECT sum(n) FROM 'x.csv'", "OPTIONS ('schema_infer_max_rec' '1000000000')"),
         (advised, "\n30000\n"),
         ("CREATE TABLE sales (n INT); SELECT * FROM cube_fit(sale, [n])", "Did you mean sales?"),
-        ("SELECT avg(n) FROM (VALUES ('1'), ('NA')) t(n)", "TRY_CAST(x AS DOUBLE)"),
+        ("SELECT avg(n) FROM (VALUES ('1'), ('NA')) t(n)", "CAST(x AS DOUBLE)"),
         ("SELECT cube_fit(1)", "SELECT * FROM cube_fit("),
     ] {
         let (_, stdout, stderr) =

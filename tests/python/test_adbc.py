@@ -1,18 +1,16 @@
-"""Drives `synopsis serve` with the real ADBC driver. SYNOPSIS names the binary."""
+"""Drives `synopsis serve` with the real ADBC driver."""
 
-import os
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager
 
 import adbc_driver_flightsql.dbapi as flight_sql
 import pandas as pd
+import pyarrow as pa
 import pytest
-from adbc_driver_flightsql import DatabaseOptions
+from adbc_driver_flightsql import ConnectionOptions, DatabaseOptions
+from processes import LOGIN, connect, rows, serving
 
-BINARY = os.environ.get("SYNOPSIS", "synopsis")
-LOGIN = {"username": "user", "password": "secret"}
 COOKIES = {DatabaseOptions.WITH_COOKIE_MIDDLEWARE.value: "true"}
 BEARER = {DatabaseOptions.AUTHORIZATION_HEADER.value: "Bearer secret"}
 INIT = """
@@ -24,32 +22,9 @@ SET synopsis.max_cells = 5000;
 """
 
 
-@contextmanager
-def serving(folder, *flags):
-    """Gives the server's URI and its process."""
-    (folder / "init.sql").write_text(INIT)
-    command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--init", "init.sql", *flags]
-    environment = os.environ | {"SYNOPSIS_TOKEN": "secret"}
-    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield next(line.split()[-1] for line in process.stderr if line.startswith("Serving")), process
-        finally:
-            process.kill()
-
-
-def connect(uri, options=LOGIN):
-    return flight_sql.connect(uri, db_kwargs=options, autocommit=True)
-
-
-def rows(db, sql, parameters=None):
-    with db.cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return cursor.fetchall()
-
-
 @pytest.fixture(scope="module")
 def uri(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as (uri, _):
+    with serving(tmp_path_factory.mktemp("server"), INIT) as (uri, _):
         yield uri
 
 
@@ -108,6 +83,38 @@ def test_an_update_runs_for_each_row_of_parameters(db):
     assert rows(db, "SELECT * FROM notes ORDER BY id") == [*values[:2], (3, "c", 4.5), (4, "d", 0.5)]
 
 
+def test_a_frame_is_uploaded(db):
+    with db.cursor() as cursor:
+        assert cursor.adbc_ingest("up", pa.table({"n": [1, 2], "word": ["a", None]})) == 2
+        cursor.adbc_ingest("up", pa.table({"word": ["c"], "n": pa.array([3], pa.int8())}), mode="append")
+        assert rows(db, "SELECT * FROM up ORDER BY n") == [(1, "a"), (2, None), (3, "c")]
+        for table, mode, words in [
+            ("up", "create", "exists"),
+            ("up", "append", "has no column other"),
+            ("absent", "append", "there is no table"),
+        ]:
+            with pytest.raises(flight_sql.Error, match=words):
+                cursor.adbc_ingest(table, pa.table({"other": [1]}), mode=mode)
+    pd.DataFrame({"x": [0.5, 1.5]}).to_sql("up", db, if_exists="replace", index=False)
+    assert rows(db, "SELECT * FROM up") == [(0.5,), (1.5,)]
+
+
+def test_a_batch_with_a_few_long_rows_is_split_by_its_bytes(db):
+    text = "repeat('x', CASE WHEN value < 20 THEN 1000000 ELSE 1 END)"
+    for column in [text, f"make_array({text})"]:
+        assert len(rows(db, f"SELECT {column} FROM range(8000)")) == 8000
+
+
+def test_session_options_are_settings(uri):
+    with connect(uri, BEARER | COOKIES) as db:
+        option = ConnectionOptions.OPTION_SESSION_OPTION_PREFIX.value + "synopsis.max_cells"
+        db.adbc_connection.set_options(**{option: "10"})
+        assert rows(db, "SHOW synopsis.max_cells")[0][1] == "10"
+        assert db.adbc_current_catalog == "datafusion"
+        with pytest.raises(flight_sql.Error):
+            db.adbc_connection.set_options(**{option: "5001"})
+
+
 def test_tables_are_listed_with_their_columns(db):
     [catalog] = db.adbc_get_objects(table_name_filter="sales%").read_all().to_pylist()
     [schema] = catalog["catalog_db_schemas"]
@@ -147,18 +154,20 @@ def test_a_long_chain_does_not_overflow_the_stack(db):
 
 
 def test_read_only_starts_after_the_init_script(tmp_path):
-    with serving(tmp_path, "--read-only", "--allow-dir", ".") as (uri, _), connect(uri) as db:
+    with serving(tmp_path, INIT, "--read-only", "--allow-dir", ".") as (uri, _), connect(uri) as db:
         assert rows(db, "SELECT count(*) FROM sales_cube") == rows(db, "SELECT count(*) FROM 'sales.parquet'")
         for sql in ["DROP TABLE sales_cube", "SELECT * FROM nmf_fit(sales, [day], 1, name => 'c')"]:
             with pytest.raises(flight_sql.Error, match="read-only"):
                 rows(db, sql)
+        with db.cursor() as cursor, pytest.raises(flight_sql.Error, match="read-only"):
+            cursor.adbc_ingest("more", pa.table({"n": [1]}))
 
 
 def test_tls(tmp_path):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
     subprocess.run([*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
     trust = {DatabaseOptions.TLS_ROOT_CERTS.value: (tmp_path / "cert.pem").read_text()}
-    with serving(tmp_path, "--tls-cert", "cert.pem", "--tls-key", "key.pem") as (uri, _):
+    with serving(tmp_path, INIT, "--tls-cert", "cert.pem", "--tls-key", "key.pem") as (uri, _):
         with connect(uri, LOGIN | trust) as db:
             assert rows(db, "SELECT count(*) FROM sales_cube") == [(2100,)]
         with pytest.raises(flight_sql.Error):
@@ -168,9 +177,9 @@ def test_tls(tmp_path):
 # The driver cannot close its statement once the server is gone, and complains of that.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_sigterm_cancels_what_does_not_finish(tmp_path):
-    with serving(tmp_path) as (uri, process), connect(uri) as db:
-        threading.Timer(0.5, process.send_signal, [signal.SIGTERM]).start()
+    with serving(tmp_path, INIT) as (uri, process), connect(uri) as db:
+        threading.Timer(0.5, process.child.send_signal, [signal.SIGTERM]).start()
         with pytest.raises(flight_sql.Error):
             rows(db, "SELECT * FROM nmf_fit((SELECT value % 2 AS k FROM range(1000000000000000)), [k], 1)")
-        assert process.wait(30) == 0
-        assert process.stderr.read() == ""
+        assert process.child.wait(30) == 0
+        assert process.log.read_text().endswith(f"{uri}\n")
