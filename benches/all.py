@@ -6,7 +6,7 @@ from pathlib import Path
 
 from common import flags
 
-BENCHMARKS = ["queries", "shapes", "accuracy", "trust", "nmf", "loglinear", "squash", "flight"]
+BENCHMARKS = ["queries", "shapes", "accuracy", "trust", "nmf", "loglinear", "lca", "squash", "flight"]
 
 
 def main() -> None:

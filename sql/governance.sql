@@ -12,7 +12,7 @@ SELECT ussx, size, duality, unnest(['Low', 'Med', 'High']) AS qi, unnest(firms) 
   ('Yes', 4, 'No', [0, 3, 7]), ('Yes', 4, 'Yes', [0, 2, 1])
 ) AS t(ussx, size, duality, firms);
 
--- Backward elimination at 5% gives the paper's model: G² 23.06 on 21 degrees of freedom, p = 0.341.
+-- Backward elimination at 5% gives the paper's model: G² 23.06 on 21 degrees of freedom, or 17 without its zero margins.
 SELECT term, members, round(lambda, 3) AS lambda
 FROM loglinear_fit(governance, [qi, size, duality, ussx], criterion => 'test', weight => firms, name => 'loglinear')
 WHERE term = 'qi*duality';

@@ -39,7 +39,7 @@ impl Cube {
         let (dimensions, measures) = (all(&columns.dimensions)?, all(&columns.measures)?);
         let weight = columns.weight.as_ref().map(column).transpose()?;
         let cells = CellQuery::new(table, dimensions, measures, weight)?;
-        let fit = Fit { cells, method, table: "a DataFrame".to_string(), call: None };
+        let fit = Fit { cells, method, study: None, table: "a DataFrame".to_string(), call: None };
         fit.run(&PassContext::new(&state, None)?).await.map(Self)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 
-use crate::cube::{CellQuery, Cube, Method};
+use crate::cube::{CellQuery, Cube, Method, Study};
 use crate::exec::PassContext;
 use crate::lineage::{Fingerprint, Source, plan_hash};
 use crate::rewrite::definitions;
@@ -13,6 +13,7 @@ use crate::rewrite::definitions;
 pub(crate) struct Fit {
     pub cells: CellQuery,
     pub method: Method,
+    pub study: Option<Study>,
     /// The table, as SQL.
     pub table: String,
     /// A call in SQL that makes this fit again.
@@ -22,11 +23,11 @@ pub(crate) struct Fit {
 impl Fit {
     pub async fn run(self, context: &PassContext) -> Result<Arc<Cube>> {
         let before = Fingerprint::all(&self.cells.table, context.state()).await?;
-        let (columns, cells) = self.cells.read_facts(context).await?;
+        let (columns, cells, evidence) = Study::read(self.study.as_ref(), &self.cells, context).await?;
         let (source, settings) = (self.source(before, context).await?, context.settings());
         context
             .compute_on(cells, move |cells, control| {
-                let synopsis = self.method.fit(&columns, &source, &cells, settings, control)?;
+                let synopsis = self.method.fit(&columns, &source, &cells, evidence, settings, control)?;
                 Ok(Arc::new(Cube::new(columns, synopsis, source)))
             })
             .await

@@ -10,6 +10,7 @@ mod estimator;
 pub mod fit;
 pub mod format;
 pub mod glm;
+pub mod inference;
 mod models;
 mod pieces;
 mod sections;
@@ -29,7 +30,7 @@ pub use models::maxent::MaxEnt;
 pub use models::{Family, Model, loglinear, nmf};
 pub use pieces::{Piece, Pieces};
 pub use sections::{Section, Sections, Tag, decompress};
-pub use selection::{Candidate, Criterion, Fitted, Score};
+pub use selection::{Candidate, Caveat, Criterion, Fitted, Score};
 pub use synopsis::Synopsis;
 pub use table::{
     Axis, Cells, CubeLayout, DimensionKind, DimensionLayout, GroupIds, Level, Link, Margin, MeasureLayout,

@@ -30,7 +30,7 @@ pub struct Score {
 }
 
 impl Score {
-    /// What selection minimizes. It orders models as [`Self::information`] does, but keeps its
+    /// What selection minimizes. It orders models as AIC or BIC does, but keeps its
     /// precision when the cube has 10²⁷ cells.
     pub fn cost(self, criterion: Criterion, facts: f64) -> f64 {
         self.g2 + criterion.penalty(facts) * self.parameters
@@ -41,20 +41,34 @@ impl Score {
         cells - 1.0 - self.parameters
     }
 
-    /// AIC or BIC, relative to the saturated model.
-    pub fn information(self, criterion: Criterion, cells: f64, facts: f64) -> f64 {
-        self.g2 - criterion.penalty(facts) * self.df(cells)
-    }
-
     /// The chance of so large a deviance if the model were true. `None` without df or a known G².
     pub fn p_value(self, cells: f64) -> Option<f64> {
-        let df = Some(self.df(cells)).filter(|df| df.is_finite() && !self.g2.is_nan())?;
-        if df > 0.0 && self.g2 < df - 40.0 * df.sqrt() {
-            // The tail is 1 to the last bit, and its series would take about √df terms to say so.
-            return Some(1.0);
-        }
-        Some(ChiSquared::new(df).ok()?.sf(self.g2.max(0.0)))
+        chi_squared_tail(self.g2, self.df(cells))
     }
+}
+
+/// The chance of so large a chi-squared `statistic`. `None` without df or a known statistic.
+pub(crate) fn chi_squared_tail(statistic: f64, df: f64) -> Option<f64> {
+    let df = Some(df).filter(|df| df.is_finite() && *df > 0.0 && !statistic.is_nan())?;
+    // Far out, the tail is 0 or 1 to the last bit, and its series would take about √df terms to say so.
+    match (statistic - df) / df.sqrt() {
+        ..-40.0 => Some(1.0),
+        2000.0.. => Some(0.0),
+        _ => Some(ChiSquared::new(df).ok()?.sf(statistic.max(0.0))),
+    }
+}
+
+/// Why a model's estimates cannot be taken at face value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Caveat {
+    /// Other parameters fit equally well.
+    NotIdentified,
+    /// A covariate rules a class out for some people, so its coefficient grows without end.
+    Separation,
+    /// A term has a combination that never occurs, whose effect would be −∞.
+    ZeroMargins,
+    /// The likelihood keeps rising as some cells go to zero, although their margins are positive.
+    VanishingCells,
 }
 
 /// A model that selection tried.

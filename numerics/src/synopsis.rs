@@ -9,7 +9,7 @@ use crate::base::lazy::Lazy;
 use crate::error_model::{Calibration, Intervals, Subject};
 use crate::estimator::Estimator;
 use crate::models::{Family, Model};
-use crate::selection::{Criterion, Fitted, Score};
+use crate::selection::Fitted;
 use crate::table::{Cells, Link, Margin, MarginSet, Request};
 use crate::{Control, Result};
 
@@ -141,11 +141,6 @@ impl Synopsis {
 
     pub fn fit(&self) -> &Fitted<Family> {
         &self.fit
-    }
-
-    /// AIC or BIC of a model of this cube.
-    pub fn information(&self, score: Score, criterion: Criterion) -> f64 {
-        score.information(criterion, self.cells(), self.facts())
     }
 }
 

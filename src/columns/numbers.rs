@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Column, DFSchema, Result, exec_err, plan_err};
@@ -46,6 +46,11 @@ pub(crate) fn scale(data_type: &DataType) -> i32 {
         | DataType::Decimal256(_, scale) => i32::from(*scale),
         _ => 0,
     }
+}
+
+/// The values as a column, with NULL for any that is not finite.
+pub(crate) fn finite_numbers(values: impl IntoIterator<Item = f64>) -> ArrayRef {
+    Arc::new(values.into_iter().map(|value| value.is_finite().then_some(value)).collect::<Float64Array>())
 }
 
 /// From here on, `f64` skips whole numbers.

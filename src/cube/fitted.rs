@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::common::{Result, exec_datafusion_err};
 use synopsis_numerics::Synopsis;
-use synopsis_numerics::loglinear::LogLinear;
+use synopsis_numerics::inference::Statistics;
 use synopsis_numerics::nmf::Nmf;
 
 use super::columns::Columns;
@@ -25,11 +25,8 @@ impl Cube {
         Self { columns, synopsis: synopsis.into(), source, file_size: OnceLock::new() }
     }
 
-    pub fn loglinear(&self) -> Result<&LogLinear> {
-        self.synopsis.model().map_err(from_numerics)?.loglinear().ok_or_else(|| {
-            let kind = self.synopsis.kind();
-            exec_datafusion_err!("this {kind} cube has no effects. loglinear_fit makes a cube that has")
-        })
+    pub fn statistics(&self) -> Result<Statistics> {
+        Statistics::of(&self.synopsis).map_err(from_numerics)
     }
 
     pub fn nmf(&self) -> Result<&Nmf> {

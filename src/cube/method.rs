@@ -1,10 +1,12 @@
 //! The kinds of fit, and how each turns cells into a model.
 
 use datafusion::common::Result;
-use synopsis_numerics::{Cells, Control, Model, Synopsis, fit, loglinear, nmf};
+use synopsis_numerics::inference::{assess_classes, assess_loglinear, assess_mixture};
+use synopsis_numerics::{Cells, Control, Synopsis, fit, loglinear, nmf};
 
 use super::columns::Columns;
 use super::file::bytes_beside_model;
+use super::study::Evidence;
 use crate::columns::formula::spelled;
 use crate::config::Settings;
 use crate::exec::from_numerics;
@@ -31,6 +33,7 @@ impl Method {
         columns: &Columns,
         source: &Source,
         cells: &Cells,
+        evidence: Evidence,
         settings: Settings,
         control: &Control,
     ) -> Result<Synopsis> {
@@ -39,13 +42,25 @@ impl Method {
         let synopsis = match self {
             Self::Nmf(options) => {
                 let options = nmf::Options { max_parameters: settings.max_parameters, ..options };
-                let fit = nmf::fit(cells, &options, &control.part(FITTING));
-                fit.and_then(|fit| calibrated(fit.map(Model::Nmf)))
+                let control = control.part(FITTING);
+                let fit = match evidence {
+                    Evidence::Survey(survey) => nmf::classes::fit(&survey, &options, &control)
+                        .and_then(|analysis| assess_classes(cells, analysis, &control)),
+                    _ => nmf::fit(cells, &options, &control)
+                        .and_then(|fit| assess_mixture(cells, fit, &control)),
+                };
+                drop(control);
+                fit.and_then(calibrated)
             }
             Self::LogLinear(options) => {
                 let options = loglinear::Options { max_cells: settings.max_cells, ..options };
-                let fit = loglinear::fit(cells, &names, &options, &control.part(FITTING));
-                fit.and_then(|fit| calibrated(fit.map(Model::LogLinear)))
+                let fit = match evidence {
+                    Evidence::Start(start) => {
+                        loglinear::fit_from(&start, cells, &names, &options, &control.part(FITTING))
+                    }
+                    _ => loglinear::fit(cells, &names, &options, &control.part(FITTING)),
+                };
+                fit.and_then(|fit| assess_loglinear(cells, fit, control)).and_then(calibrated)
             }
             Self::Auto(options) => {
                 let other_bytes = bytes_beside_model(columns, source)?;

@@ -7,6 +7,7 @@ mod fitted;
 mod location;
 mod method;
 mod read_cells;
+mod study;
 mod table;
 
 pub(crate) use columns::Columns;
@@ -14,4 +15,5 @@ pub(crate) use fitted::Cube;
 pub(crate) use location::{CubeFactory, CubeFile};
 pub use method::Method;
 pub(crate) use read_cells::CellQuery;
+pub(crate) use study::Study;
 pub(crate) use table::CubeTable;

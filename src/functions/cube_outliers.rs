@@ -26,6 +26,7 @@ fn report() -> Report<Outlier> {
         ("expected", Cell::Number(|cell| Some(cell.expected))),
         ("residual", Cell::Number(|cell| Some(cell.residual))),
         ("p_value", Cell::Number(|cell| Some(cell.p_value))),
+        ("std_residual", Cell::Number(|cell| cell.std_residual)),
     ])
 }
 
@@ -49,8 +50,9 @@ async fn run(
     context
         .compute_on(cells, move |cells, control| {
             let (known, cells) = cube.columns.extended(theirs, cells)?;
-            let outliers = find(&cells, cube.synopsis.as_ref(), cube.synopsis.shape(), top, control)
+            let mut outliers = find(&cells, cube.synopsis.as_ref(), cube.synopsis.shape(), top, control)
                 .map_err(from_numerics)?;
+            cube.statistics()?.standardize(&mut outliers, &cells, control).map_err(from_numerics)?;
             let members = |d: usize| {
                 decode(&known.dimensions[d].members, outliers.iter().map(|cell| cell.codes[d]).collect())
             };

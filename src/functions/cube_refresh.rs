@@ -61,6 +61,7 @@ async fn caught_up(cube: &Arc<Cube>, context: &PassContext) -> Result<Arc<Cube>>
             return Ok(Arc::clone(cube));
         }
         if let ([then], [stamp]) = (then.as_slice(), stamps.as_slice())
+            && cube.statistics()?.check_updatable().is_ok()
             && maps_rows(&fit.cells.table)?
             && let Some(narrowed) =
                 stamp.showing_only_files_since(then, &fit.cells.table, context.state()).await?

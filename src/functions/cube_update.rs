@@ -33,6 +33,7 @@ async fn run((table, cells): (CubeTable, CellQuery), context: PassContext) -> Re
     let added = cells.read_facts(&context).await?;
     loop {
         let old = table.cube_with_same_columns()?;
+        old.statistics()?.check_updatable().map_err(from_numerics)?;
         // No table holds the cube's rows any more, so it stands for none and cannot be fitted again.
         let source =
             Source { sql: old.source.sql.clone(), weight: old.source.weight.clone(), ..Source::default() };

@@ -6,7 +6,8 @@ use arrow::datatypes::Schema;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use synopsis_numerics::{Criterion, Family, Fitted, Synopsis};
+use synopsis_numerics::inference::Statistics;
+use synopsis_numerics::{Caveat, Criterion, Family, Fitted, Synopsis};
 
 use super::framework::call::{Rows, one_batch};
 use super::framework::report::{Cell, Report};
@@ -21,6 +22,7 @@ pub(super) const FUNCTION: Function =
 struct Row {
     name: Option<String>,
     cube: Arc<Cube>,
+    statistics: Statistics,
     bytes: usize,
     fresh: bool,
 }
@@ -34,8 +36,19 @@ impl Row {
         self.synopsis().fit()
     }
 
-    fn df(&self) -> f64 {
-        self.fit().score.df(self.synopsis().cells())
+    fn penalized(&self, criterion: Criterion) -> f64 {
+        self.statistics.penalized(self.fit().log_likelihood, self.fit().score, criterion)
+    }
+}
+
+fn note(caveat: Caveat) -> &'static str {
+    match caveat {
+        Caveat::NotIdentified => "not identified: other parameters fit as well, so do not interpret them",
+        Caveat::Separation => "no finite estimate: a covariate rules out a class for some people",
+        Caveat::ZeroMargins => "zero margins: combinations that never occur have no finite effect",
+        Caveat::VanishingCells => {
+            "no finite estimate: the likelihood keeps rising as some empty cells go to 0"
+        }
     }
 }
 
@@ -43,7 +56,7 @@ fn report() -> Report<Row> {
     use Cell::{Count, Flag, Number, Text};
     Report(vec![
         ("name", Text(|row| row.name.clone())),
-        ("kind", Text(|row| Some(row.synopsis().kind().to_string()))),
+        ("kind", Text(|row| Some(row.statistics.kind().to_string()))),
         ("model", Text(|row| Some(row.fit().description.clone()))),
         ("source", Text(|row| Some(row.cube.source.sql.clone()))),
         (
@@ -56,12 +69,12 @@ fn report() -> Report<Row> {
         ("components", Count(|row| Some(row.cube.nmf().ok()?.components()))),
         ("parameters", Number(|row| Some(row.fit().score.parameters))),
         ("nonzero_parameters", Number(|row| Some(row.fit().nonzero_parameters))),
-        ("df", Number(|row| Some(row.df()))),
+        ("df", Number(|row| Some(row.statistics.df(row.fit().score)))),
         ("log_likelihood", Number(|row| Some(row.fit().log_likelihood))),
         ("g2", Number(|row| Some(row.fit().score.g2))),
-        ("p_value", Number(|row| row.fit().score.p_value(row.synopsis().cells()))),
-        ("aic", Number(|row| Some(row.synopsis().information(row.fit().score, Criterion::Aic)))),
-        ("bic", Number(|row| Some(row.synopsis().information(row.fit().score, Criterion::Bic)))),
+        ("p_value", Number(|row| row.statistics.p_value())),
+        ("aic", Number(|row| Some(row.statistics.information(row.fit().score, Criterion::Aic)))),
+        ("bic", Number(|row| Some(row.statistics.information(row.fit().score, Criterion::Bic)))),
         // df / cells, in a form that survives an infinite number of cells.
         (
             "compression",
@@ -70,6 +83,13 @@ fn report() -> Report<Row> {
         ("bytes", Count(|row| Some(row.bytes))),
         ("converged", Flag(|row| Some(row.fit().converged))),
         ("fresh", Flag(|row| Some(row.fresh))),
+        ("ll_aic", Number(|row| Some(row.penalized(Criterion::Aic)))),
+        ("ll_bic", Number(|row| Some(row.penalized(Criterion::Bic)))),
+        ("x2", Number(|row| row.statistics.x2())),
+        ("adjusted_df", Number(|row| row.statistics.adjusted_df())),
+        ("entropy", Number(|row| row.statistics.entropy())),
+        ("intercept", Number(|row| row.statistics.intercept())),
+        ("note", Text(|row| row.statistics.caveat().map(|caveat| note(caveat).to_string()))),
     ])
 }
 
@@ -90,7 +110,7 @@ pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, context: &Pass
         let measured = Arc::clone(&cube);
         let bytes = compute(move |_| measured.file_size()).await?;
         let fresh = cube.source.is_fresh(context.state()).await;
-        Result::<_>::Ok(Row { name, cube, bytes, fresh })
+        Result::<_>::Ok(Row { name, statistics: cube.statistics()?, cube, bytes, fresh })
     };
     let threads = context.state().config().target_partitions();
     let rows: Vec<Row> = stream::iter(cubes).map(row).buffered(threads).try_collect().await?;

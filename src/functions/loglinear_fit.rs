@@ -9,7 +9,7 @@ use super::cube_effects;
 use super::framework::fit::FitArguments;
 use super::framework::{Arguments, Call, Function};
 use crate::columns::formula;
-use crate::cube::Method;
+use crate::cube::{Method, Study};
 
 pub(super) const FUNCTION: Function = Function {
     name: "loglinear_fit",
@@ -25,6 +25,8 @@ pub(super) const FUNCTION: Function = Function {
         "search",
         "criterion",
         "alpha",
+        "zeros",
+        "offset",
     ],
     plan,
 };
@@ -38,7 +40,10 @@ const RULES: [(&str, Rule); 3] = [
 ];
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let fit = FitArguments::new(arguments)?;
+    let mut fit = FitArguments::new(arguments)?;
+    if let Some(study) = listed_cells(arguments, &fit)? {
+        fit = fit.with_study(study);
+    }
     let terms = match arguments.text("formula")? {
         Some(formula) => {
             let names = fit.cells.dimensions.iter().map(|column| column.name.as_str()).collect_vec();
@@ -62,4 +67,22 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(fit.call(Method::LogLinear(options), cube_effects::schema(), |_, cube, _| {
         Box::pin(cube_effects::rows(cube))
     }))
+}
+
+/// Reads `zeros` and `offset`, before the formula.
+fn listed_cells(arguments: &mut Arguments, fit: &FitArguments) -> Result<Option<Study>> {
+    let schema = fit.cells.table.schema();
+    let structural = arguments.choice("zeros", &[("sampling", false), ("structural", true)])?;
+    let offset = arguments.column("offset", schema)?;
+    arguments.expect_numeric("offset", offset.as_slice(), schema)?;
+    let problem = match (structural, &offset) {
+        (None | Some(false), None) => return Ok(None),
+        (Some(false), Some(_)) => "a cell with no row has no offset, so it cannot occur. Leave zeros out",
+        _ if !arguments.has("formula") => "structural zeros and offsets need a formula, such as 'a*b, c'",
+        _ if !fit.cells.measures.is_empty() => {
+            "structural zeros and offsets take no measures. Leave measures out"
+        }
+        _ => return Ok(Some(Study::ListedCells { offset })),
+    };
+    Err(arguments.error(problem))
 }

@@ -7,6 +7,7 @@
 mod cube_assign;
 mod cube_cells;
 mod cube_check;
+mod cube_compare;
 mod cube_effects;
 mod cube_fit;
 mod cube_outliers;
@@ -18,6 +19,7 @@ mod cube_update;
 mod cubes;
 mod framework;
 mod glm_fit;
+mod lca_fit;
 mod loglinear_fit;
 mod nmf_fit;
 mod squash;
@@ -39,6 +41,7 @@ const FUNCTIONS: &[Function] = &[
     cube_cells::FUNCTION,
     cube_fit::FUNCTION,
     cube_check::FUNCTION,
+    cube_compare::FUNCTION,
     cube_effects::FUNCTION,
     cube_outliers::FUNCTION,
     cube_profiles::FUNCTION,
@@ -48,6 +51,7 @@ const FUNCTIONS: &[Function] = &[
     cube_update::FUNCTION,
     cubes::FUNCTION,
     glm_fit::FUNCTION,
+    lca_fit::FUNCTION,
     loglinear_fit::FUNCTION,
     nmf_fit::FUNCTION,
     squash::FUNCTION,

@@ -30,27 +30,33 @@ pub(super) const FUNCTION: Function = Function {
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
     let fit = FitArguments::new(arguments)?;
-    let components =
-        (arguments.count("M")?, arguments.choice("criterion", &CRITERIA)?, arguments.number("max_g2")?);
-    let components = match components {
-        (Some(m), None, None) => Components::Fixed(m),
-        (None, None, Some(g2)) => Components::WithinG2(g2),
-        (None, criterion, None) => Components::Best(criterion.unwrap_or(Criterion::Aic)),
-        _ => {
-            return Err(
-                arguments.error("M, criterion and max_g2 each set the number of components. Give one")
-            );
-        }
-    };
-    let options = Options {
-        components,
-        seed: arguments.whole("seed")?.unwrap_or(DEFAULT_SEED),
-        restarts: arguments.count("restarts")?,
-        tolerance: arguments.number("tolerance")?,
-        max_iterations: arguments.count("max_iterations")?,
-        ..Options::default()
-    };
-    Ok(fit.call(Method::Nmf(options), cube_profiles::schema(), |_, cube, _| {
-        Box::pin(async { cube_profiles::rows(cube) })
+    let method = Method::Nmf(arguments.mixture_options("M")?);
+    Ok(fit.call(method, cube_profiles::schema(false), |_, cube, _| {
+        Box::pin(async { cube_profiles::rows(cube, false) })
     }))
+}
+
+impl Arguments<'_> {
+    /// The options of a mixture, whose number of components is the argument `size`.
+    pub(super) fn mixture_options(&mut self, size: &str) -> Result<Options> {
+        let components =
+            match (self.count(size)?, self.choice("criterion", &CRITERIA)?, self.number("max_g2")?) {
+                (Some(m), None, None) => Components::Fixed(m),
+                (None, None, Some(g2)) => Components::WithinG2(g2),
+                (None, criterion, None) => Components::Best(criterion.unwrap_or(Criterion::Aic)),
+                _ => {
+                    return Err(self.error(format!(
+                        "{size}, criterion and max_g2 each set the number of components. Give one"
+                    )));
+                }
+            };
+        Ok(Options {
+            components,
+            seed: self.whole("seed")?.unwrap_or(DEFAULT_SEED),
+            restarts: self.count("restarts")?,
+            tolerance: self.number("tolerance")?,
+            max_iterations: self.count("max_iterations")?,
+            ..Options::default()
+        })
+    }
 }

@@ -15,6 +15,7 @@ mod flight;
 mod flight_client;
 #[cfg(feature = "flight")]
 mod flight_guards;
+mod inference;
 mod library;
 mod max_error;
 mod plans;

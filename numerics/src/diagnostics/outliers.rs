@@ -32,6 +32,8 @@ pub struct Outlier {
     pub expected: f64,
     /// Pearson's (observed − expected) / √expected; infinite for a cell that the model rules out.
     pub residual: f64,
+    /// `residual` over its standard error, where that is known.
+    pub std_residual: Option<f64>,
     /// Twice the nearer Poisson tail, at most 1.
     pub p_value: f64,
 }
@@ -153,8 +155,10 @@ impl Leaders {
     fn offer(&mut self, codes: Vec<u32>, observed: f64, expected: f64) {
         let surprise = surprise(observed, expected);
         let (residual, p_value) = ((observed - expected) / expected.sqrt(), (LN_2 - surprise).exp().min(1.0));
-        self.heap
-            .push(Ranked { surprise, outlier: Outlier { codes, observed, expected, residual, p_value } });
+        self.heap.push(Ranked {
+            surprise,
+            outlier: Outlier { codes, observed, expected, residual, std_residual: None, p_value },
+        });
         if self.heap.len() > self.limit {
             self.heap.pop();
         }

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use serde::{Deserialize, Serialize};
 
 /// Complete rows of finite values, column by column.
@@ -99,13 +99,5 @@ impl Product {
             stride *= levels[factor] - first;
         }
         slots
-    }
-
-    /// Its columns in full, for models that have few.
-    pub fn columns(&self, observations: &Observations, levels: &[usize]) -> Vec<Vec<f64>> {
-        let (values, slots) = (self.values(observations), self.slots(observations, levels));
-        let column =
-            |own| izip!(&*values, &slots).map(|(&x, &slot)| if slot == own { x } else { 0.0 }).collect();
-        (1..=self.width(levels)).map(column).collect_vec()
     }
 }

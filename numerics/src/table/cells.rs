@@ -134,6 +134,26 @@ impl Cells {
         )
     }
 
+    /// G² and Pearson's X², given each cell's `expected` facts under a model with the same total. NaN without cells.
+    pub(crate) fn goodness_of_fit(&self, expected: &[f64]) -> (f64, f64) {
+        if self.is_empty() {
+            return (f64::NAN, f64::NAN);
+        }
+        // An empty cell adds its expected facts to X², and those are what the others leave.
+        let (mut g2, mut x2) = (0.0, self.total());
+        for (x, mean) in self.facts.iter().zip(expected) {
+            g2 += 2.0 * x * (x / mean).ln();
+            x2 += (x - mean).powi(2) / mean - mean;
+        }
+        (g2.max(0.0), x2.max(0.0))
+    }
+
+    /// Whether both have the same cells in the same order, with the same facts but for rounding.
+    pub(crate) fn has_same_facts(&self, other: &Self) -> bool {
+        self.codes == other.codes
+            && self.facts.iter().zip(&other.facts).all(|(a, b)| (a - b).abs() <= 1e-9 * a)
+    }
+
     /// −Σ p ln p, over the cells' shares of the facts.
     pub(crate) fn entropy(&self) -> f64 {
         -self.saturated_log_likelihood() / self.total()

@@ -5,6 +5,7 @@ mod calibration;
 mod codec;
 mod coverage;
 mod diagnostics;
+mod inference;
 mod large_dimensions;
 mod loglinear;
 mod loglinear_queries;

@@ -12,7 +12,7 @@ use synopsis_numerics::Criterion;
 use super::arguments::Arguments;
 use super::call::{Call, CallTable, Rows};
 use crate::catalog::Destination;
-use crate::cube::{CellQuery, Cube, Method};
+use crate::cube::{CellQuery, Cube, Method, Study};
 use crate::exec::PassContext;
 use crate::fit::Fit;
 use crate::lineage::plan_hash;
@@ -28,11 +28,17 @@ pub(crate) struct FitArguments {
     table: String,
     call: String,
     destination: Option<Destination>,
+    study: Option<Study>,
 }
 
 impl FitArguments {
     /// Reads `table`, `dims`, `measures`, `weight`, `name` and `replace`, before any other argument.
     pub fn new(arguments: &mut Arguments) -> Result<Self> {
+        Self::over("dims", arguments)
+    }
+
+    /// The same, for a function that has another name for `dims`.
+    pub fn over(dims: &str, arguments: &mut Arguments) -> Result<Self> {
         let destination = match arguments.text("name")? {
             Some(name) if name.is_empty() => return Err(arguments.error("name cannot be empty")),
             Some(name) => Some(Destination { name, replace: arguments.flag("replace")?.unwrap_or(false) }),
@@ -43,16 +49,21 @@ impl FitArguments {
 
         let table = arguments.required("table", Arguments::table)?;
         let schema = table.schema();
-        let dimensions = arguments.required("dims", |arguments, name| arguments.columns(name, schema))?;
+        let dimensions = arguments.required(dims, |arguments, name| arguments.columns(name, schema))?;
         let measures = arguments.columns("measures", schema)?.unwrap_or_default();
         let weight = arguments.column("weight", schema)?;
         let cells = CellQuery::new(table.plan, dimensions, measures, weight);
         let cells = cells.map_err(|error| arguments.error(error.message()))?;
-        Ok(Self { cells, table: table.sql, call, destination })
+        Ok(Self { cells, table: table.sql, call, destination, study: None })
+    }
+
+    pub fn with_study(self, study: Study) -> Self {
+        Self { study: Some(study), ..self }
     }
 
     pub fn call(self, method: Method, schema: Schema, present: Present) -> Call {
-        let fit = Fit { cells: self.cells, method, table: self.table, call: Some(self.call) };
+        let fit =
+            Fit { cells: self.cells, method, study: self.study, table: self.table, call: Some(self.call) };
         Call::new(schema, (fit.clone(), self.destination, present), run).with_fit(fit)
     }
 }

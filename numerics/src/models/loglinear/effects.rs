@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 
 use itertools::{Itertools, izip};
 
-use super::anderson::{Convergence, iterate};
 use super::factor::Factor;
 use super::model::LogLinear;
+use super::query::Conditional;
+use crate::base::anderson::{Convergence, iterate};
 use crate::table::{Dims, GroupIds, ValueColumns};
 use crate::{Control, Result};
 
@@ -33,6 +34,8 @@ pub struct Effect {
     pub codes: Vec<Vec<u32>>,
     /// Each row's effect on the logarithm of the facts; NaN for a combination that never occurs.
     pub lambda: Vec<f64>,
+    /// Each row's standard error, or NaN. It is empty until [`LogLinear::add_std_errors`] fills it in.
+    pub std_error: Vec<f64>,
 }
 
 impl LogLinear {
@@ -55,7 +58,19 @@ impl LogLinear {
             let by_key = theirs.sum(&values);
             izip!(effect.lanes[1].to_mut(), own.of_row).for_each(|(x, key)| *x += by_key[key as usize]);
         };
-        for conditional in self.conditionals(Dims::of(0..shape.len()), &ValueColumns::facts()) {
+        let lanes = ValueColumns::facts();
+        let conditionals = match self.parts.start() {
+            // The effects multiply the starting table, which is no part of them.
+            Some(_) => {
+                let terms = &self.parts.factors[0][..self.terms.len()];
+                vec![Conditional {
+                    tables: terms.iter().map(|term| term.view(&lanes)).collect(),
+                    divisor: None,
+                }]
+            }
+            None => self.conditionals(Dims::of(0..shape.len()), &lanes),
+        };
+        for conditional in conditionals {
             let signed = conditional
                 .tables
                 .iter()
@@ -128,7 +143,12 @@ fn list(mut effect: Factor, shape: &[usize]) -> Effect {
     let (dimensions, cells) = (effect.dims.iter().collect(), effect.dims.cells(shape));
     let lambda = effect.lanes.swap_remove(1).into_owned();
     if cells > LISTED_IN_FULL {
-        return Effect { dimensions, codes: effect.codes.into_iter().map(Into::into).collect(), lambda };
+        return Effect {
+            dimensions,
+            codes: effect.codes.into_iter().map(Into::into).collect(),
+            lambda,
+            std_error: vec![],
+        };
     }
     let mut dense = vec![f64::NAN; cells as usize];
     for (row, lambda) in lambda.into_iter().enumerate() {
@@ -139,5 +159,10 @@ fn list(mut effect: Factor, shape: &[usize]) -> Effect {
         let stride: usize = effect.shape[c + 1..].iter().product();
         (0..dense.len()).map(|cell| (cell / stride % effect.shape[c]) as u32).collect()
     };
-    Effect { dimensions, codes: (0..effect.shape.len()).map(column).collect(), lambda: dense }
+    Effect {
+        dimensions,
+        codes: (0..effect.shape.len()).map(column).collect(),
+        lambda: dense,
+        std_error: vec![],
+    }
 }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::factor::Factor;
+use super::inference::rank;
 use super::ipf::{Ipf, Stop};
 use super::likelihood::{x_ln_x, x_ln_y};
 use super::model::{LogLinear, Parts};
@@ -11,6 +12,7 @@ use super::network::Network;
 use super::options::{DEFAULT_MAX_CELLS, Options, Terms, validate};
 use super::search;
 use super::terms::{Decomposition, parameters};
+use crate::estimator::Estimator;
 use crate::selection::{Candidate, Fitted, Score};
 use crate::table::{Cells, Dims, Form, Link, Margin, ValueColumns, formula, maximal};
 use crate::{Control, Error, Result};
@@ -25,10 +27,7 @@ pub fn fit(
     validate(cells, options)?;
     let width = cells.shape.len();
     let (terms, mut search) = match options.terms {
-        Terms::Given(ref terms) => {
-            let given = terms.iter().map(|term| Dims::of(term.iter().copied()));
-            (maximal(given.chain((0..width).map(Dims::one))), vec![])
-        }
+        Terms::Given(ref terms) => (hierarchy(terms, width), vec![]),
         Terms::Search { direction, rule } => {
             search::select(cells, names, direction, rule, options.max_cells, &control.part(0.85))?
         }
@@ -49,6 +48,71 @@ pub fn fit(
         None => search.push(chosen),
     }
     Ok(model.fitted(description, score, x_ln_fit, converged, search))
+}
+
+/// The canonical form of the given terms and all main effects.
+fn hierarchy(terms: &[Vec<usize>], width: usize) -> Vec<Dims> {
+    maximal(terms.iter().map(|term| Dims::of(term.iter().copied())).chain((0..width).map(Dims::one)))
+}
+
+/// Fits given terms whose effects multiply a starting table. The cells that it lacks are structural zeros.
+pub fn fit_from(
+    start: &Cells,
+    cells: &Cells,
+    names: &[String],
+    options: &Options,
+    control: &Control,
+) -> Result<Fitted<LogLinear>> {
+    validate(cells, options)?;
+    let (Terms::Given(given), 0) = (&options.terms, cells.measures()) else {
+        return Err(Error::Invalid(
+            "a fit with structural zeros or an offset needs a formula, and takes no measures".into(),
+        ));
+    };
+    let (shape, max_cells) = (&cells.shape, options.max_cells);
+    let (terms, all, lanes) =
+        (hierarchy(given, shape.len()), Dims::of(0..shape.len()), ValueColumns::facts());
+    let table = Factor::view(all, cells, &lanes);
+    let mut tables = terms.iter().map(|&term| table.sum_to(term)).collect_vec();
+    let margins = tables.iter().map(|margin| Margin::new(margin.clone(), &lanes)).collect();
+    // IPF's products stay in range if the start is near 1, whatever the offset's unit.
+    let unit = start.total() / start.len() as f64;
+    let scaled = Cells { facts: start.facts.iter().map(|x| x / unit).collect(), ..start.clone() };
+    tables.push(Factor::view(all, &scaled, &lanes));
+    let [observed, listed] = table.shared_keys(&tables[terms.len()]);
+    let listed = listed.sum(&scaled.facts);
+    if !observed.of_row.iter().all(|&cell| listed[cell as usize].is_normal()) {
+        return Err(Error::Invalid(
+            "a cell has facts although its offset is 0, so that it cannot occur. Mend or leave out its rows"
+                .into(),
+        ));
+    }
+
+    let network = Network::new(&tables, shape, max_cells, control)?.ok_or_else(|| {
+        Error::TooLarge(format!(
+            "the fit needs more than {max_cells} cells; use coarser dimensions, or raise synopsis.max_cells"
+        ))
+    })?;
+    let stop = Stop { tolerance: options.tolerance, max_sweeps: options.max_iterations, settle: true };
+    let one_way = all.iter().map(Dims::one).collect_vec();
+    let mut solution = Ipf::new(&tables, network, &one_way, control).with_start().weights(0, stop)?;
+    solution.factors[0].iter_mut().for_each(|factor| *factor /= unit);
+    solution.factors[terms.len()].clone_from(&start.facts);
+    let factor = |(mut table, values): (Factor, Vec<f64>)| {
+        table.lanes = vec![values.into()];
+        Margin::new(table, &lanes)
+    };
+    let factors = vec![tables.into_iter().zip(solution.factors).map(factor).collect()];
+    let model =
+        LogLinear::try_from(Parts { shape: shape.clone(), margins, factors, links: vec![], max_cells })?;
+
+    let x_ln_fit = x_ln_y(&cells.facts, &model.expected(&cells.codes, control)?);
+    let g2 = (2.0 * (x_ln_x(&cells.facts) - x_ln_fit)).max(0.0);
+    let score =
+        Score { parameters: rank(&terms, start).map_or(parameters(&terms, shape), |rank| rank - 1.0), g2 };
+    let mut fitted = model.fitted(String::new(), score, x_ln_fit, solution.converged, vec![]);
+    fitted.name(formula(&terms, names));
+    Ok(fitted)
 }
 
 impl LogLinear {

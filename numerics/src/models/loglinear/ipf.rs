@@ -12,9 +12,9 @@ use std::ops::{AddAssign, Mul, Range};
 
 use itertools::{Itertools, izip};
 
-use super::anderson::{Convergence, iterate};
 use super::factor::Factor;
 use super::network::{Network, Value};
+use crate::base::anderson::{Convergence, iterate};
 use crate::table::{Dims, GroupIds};
 use crate::{Control, Result};
 
@@ -74,6 +74,12 @@ impl<'a> Ipf<'a> {
         Self { margins, network, ranges: ends.collect(), whole, essential, control }
     }
 
+    /// Takes the last of the margins for a starting table: a factor that stays as it is.
+    pub fn with_start(mut self) -> Self {
+        self.whole.last_mut().into_iter().for_each(Vec::clear);
+        self
+    }
+
     /// Factors whose product has the margins of a weight lane.
     pub fn weights(&self, lane: usize, stop: Stop) -> Result<Solution> {
         let observed = self.stacked(lane);
@@ -98,7 +104,11 @@ impl<'a> Ipf<'a> {
             // The log-likelihood, up to a constant: every sweep leaves the same total.
             Ok(Convergence { deviation, objective: izip!(&*logs, &observed).map(|(log, x)| log * x).sum() })
         };
-        self.solve(self.independence(lane, total), &observed, stop, sweep, factors)
+        let mut logs = self.independence(lane, total);
+        for (range, _) in izip!(&self.ranges, &self.whole).filter(|(_, targets)| targets.is_empty()) {
+            range.clone().for_each(|row| logs[row] = observed[row].ln());
+        }
+        self.solve(logs, &observed, stop, sweep, factors)
     }
 
     /// The sum lanes that go with fitted `weights`, so that their product has the margins of `lane`.

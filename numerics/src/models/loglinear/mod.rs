@@ -7,10 +7,10 @@
 //!    If it has NULLs, its non-NULL count is a log-linear model of its own: never negative, but outside the
 //!    terms it may pass the facts.
 
-mod anderson;
 mod effects;
 mod factor;
 mod fit;
+mod inference;
 mod ipf;
 mod likelihood;
 mod model;
@@ -24,8 +24,9 @@ mod terms;
 mod update;
 
 pub use effects::Effect;
-pub use fit::fit;
 pub(crate) use fit::fit_roughly;
+pub use fit::{fit, fit_from};
+pub use inference::{Comparison, Support};
 pub use model::{LogLinear, Parts};
 pub use options::{DEFAULT_MAX_CELLS, Direction, Options, Rule, Terms};
 pub(crate) use update::update;

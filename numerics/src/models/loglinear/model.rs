@@ -20,12 +20,22 @@ pub struct Parts {
     /// The terms in canonical order, each with its observed margin.
     pub margins: Vec<Margin>,
     /// For each component without a closed form, a factor for each of its terms. Their product is
-    /// the component's fitted table.
+    /// the component's fitted table. A model with a [starting table](Self::start) is one such component.
     pub factors: Vec<Vec<Margin>>,
     /// For each measure.
     pub links: Vec<Link>,
     /// The most rows of any table made while answering a request.
     pub max_cells: usize,
+}
+
+impl Parts {
+    /// The table that the terms' factors multiply, if that is not 1 in every cell. Cells that it lacks cannot
+    /// occur. It is stored as one more factor, over all dimensions.
+    pub fn start(&self) -> Option<&Margin> {
+        let [factors] = &self.factors[..] else { return None };
+        let [start] = factors.get(self.margins.len()..)? else { return None };
+        (start.dimensions.len() == self.shape.len()).then_some(start)
+    }
 }
 
 impl Margin {
@@ -115,7 +125,12 @@ impl TryFrom<Parts> for LogLinear {
             return Err(damaged());
         }
 
-        let Decomposition { components, separators } = Decomposition::new(&terms);
+        let Decomposition { components, separators } = match parts.start() {
+            Some(start) => {
+                Decomposition { components: vec![[&terms[..], &[start.dims()]].concat()], separators: vec![] }
+            }
+            None => Decomposition::new(&terms),
+        };
         let component = |terms: Vec<Dims>| {
             let fitted = parts.factors.iter().position(|factors| dims_of(factors) == terms);
             (terms.len() == 1 || fitted.is_some()).then(|| (Dims::union(terms), fitted)).ok_or_else(damaged)

@@ -7,6 +7,7 @@ use super::fit::fit_terms;
 use super::model::LogLinear;
 use super::options::Options;
 use super::terms::parameters;
+use crate::base::error::require;
 use crate::selection::{Fitted, Score};
 use crate::table::Cells;
 use crate::{Control, Result};
@@ -18,6 +19,7 @@ pub(crate) fn update(
     max_cells: usize,
     control: &Control,
 ) -> Result<Fitted<LogLinear>> {
+    require(model.parts.start().is_none(), "a model with a starting table takes no more rows; fit it again")?;
     let names = (1..=added.shape.len()).map(|d| format!("dimension {d}")).collect_vec();
     let options = Options { max_cells, ..Options::default() };
     let (updated, converged) = fit_terms(added, Some(model), &names, &model.terms, &options, control)?;

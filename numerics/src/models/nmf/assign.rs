@@ -1,10 +1,11 @@
-//! Finds each row's likeliest component. Vectors run across components.
+//! Finds each row's posterior probabilities, and its likeliest component. Vectors run across components.
 
 use itertools::izip;
 use pulp::{Arch, Simd, WithSimd};
 
 use super::expected_counts::row;
 use super::model::Nmf;
+use super::real::ln;
 use crate::base::simd::LANES;
 use crate::table::Axis;
 
@@ -18,13 +19,42 @@ impl Nmf {
     ///
     /// `codes` has a column for each dimension. [`Axis::EXCLUDED`] is a member never seen, and is ignored.
     pub fn assign(&self, codes: &[Vec<u32>]) -> (Vec<u32>, Vec<f64>) {
-        Arch::new().dispatch(Assign { model: self, codes })
+        self.assign_with(codes, None, None)
     }
+
+    /// The same, with `priors` in place of the weights, and with every component's posterior added to `all`. Both
+    /// are rows × components.
+    pub fn assign_with(
+        &self,
+        codes: &[Vec<u32>],
+        priors: Option<&[f64]>,
+        all: Option<&mut Vec<f64>>,
+    ) -> (Vec<u32>, Vec<f64>) {
+        Arch::new().dispatch(Assign { model: self, codes, priors, all })
+    }
+
+    /// Every component's posterior probability, as rows × components.
+    pub(crate) fn posteriors(&self, codes: &[Vec<u32>], priors: Option<&[f64]>) -> Vec<f64> {
+        let mut all = Vec::with_capacity(codes.first().map_or(0, Vec::len) * self.components());
+        self.assign_with(codes, priors, Some(&mut all));
+        all
+    }
+}
+
+/// 1 less the mean entropy of the cells' posteriors, as a share of the most that it could be. `None` for one component.
+pub(crate) fn relative_entropy(posteriors: &[f64], facts: &[f64]) -> Option<f64> {
+    let components = Some(posteriors.len() / facts.len()).filter(|&components| components > 1)?;
+    let entropy =
+        |posteriors: &[f64]| posteriors.iter().map(|&p| -p * ln(p.max(f64::MIN_POSITIVE))).sum::<f64>();
+    let total: f64 = izip!(posteriors.chunks_exact(components), facts).map(|(p, x)| x * entropy(p)).sum();
+    Some(1.0 - total / (facts.iter().sum::<f64>() * (components as f64).ln()))
 }
 
 struct Assign<'a> {
     model: &'a Nmf,
     codes: &'a [Vec<u32>],
+    priors: Option<&'a [f64]>,
+    all: Option<&'a mut Vec<f64>>,
 }
 
 impl WithSimd for Assign<'_> {
@@ -32,16 +62,19 @@ impl WithSimd for Assign<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { model, codes } = self;
+        let Self { model, codes, priors, mut all } = self;
+        let count = model.components();
         let mut weights = model.weights().to_vec();
         weights.resize(weights.len().next_multiple_of(LANES), 0.0);
         let numbers: Vec<f64> = (0..weights.len()).map(|m| m as f64).collect();
-        let (ones, mut odds, mut logs) =
-            (vec![1.0; weights.len()], weights.clone(), vec![0.0; weights.len()]);
+        let (ones, mut odds, mut logs) = (vec![1.0; weights.len()], weights.clone(), vec![0.0; count]);
         let mut factors = Vec::new();
         let rows = codes.first().map_or(0, Vec::len);
         let (mut components, mut probabilities) = (vec![0; rows], vec![0.0; rows]);
         for cell in 0..rows {
+            if let Some(priors) = priors {
+                weights[..count].copy_from_slice(&priors[cell * count..][..count]);
+            }
             factors.clear();
             for (profile, codes) in izip!(&model.facts.profiles, codes) {
                 if codes[cell] != Axis::EXCLUDED {
@@ -57,9 +90,14 @@ impl WithSimd for Assign<'_> {
                     izip!(&mut logs, &odds).for_each(|(log, odds)| *log += odds.ln());
                 }
                 let largest = logs.iter().copied().fold(f64::MIN, f64::max);
+                odds[count..].fill(0.0);
                 izip!(&mut odds, &logs).for_each(|(odds, log)| *odds = (log - largest).exp());
             }
             (components[cell], probabilities[cell]) = likeliest(simd, &odds, &numbers);
+            if let Some(all) = &mut all {
+                let total: f64 = odds.iter().sum();
+                all.extend(odds[..count].iter().map(|odds| odds / total));
+            }
         }
         (components, probabilities)
     }

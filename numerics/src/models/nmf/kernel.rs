@@ -58,7 +58,7 @@ impl<'a, T: Real> Kernel<'a, T> {
         let layout = self.layout;
         let mut totals = Array2::zeros((layout.dimensions.len(), self.components));
         for (d, members) in layout.dimensions.iter().enumerate() {
-            for member in members.clone() {
+            for member in members.clone().filter(|&member| layout.missing[member].is_none()) {
                 add_to(row_mut(&mut totals, d), row(model, member));
             }
         }
@@ -79,7 +79,12 @@ impl<'a, T: Real> Kernel<'a, T> {
             for (r, members) in block.rows.clone().zip(block.members.chunks_exact(block.arity)) {
                 product.copy_from_slice(&base);
                 for &member in members {
-                    product.iter_mut().zip(row(model, member as usize)).for_each(|(p, share)| *p *= share);
+                    // A missing answer could be any, so it takes its dimension's total.
+                    let shares = match layout.missing[member as usize] {
+                        Some(d) => row(&totals, d),
+                        None => row(model, member as usize),
+                    };
+                    product.iter_mut().zip(shares).for_each(|(p, share)| *p *= share);
                 }
                 // Positive floats order as their bits do, and a maximum of integers vectorizes.
                 let largest = product.iter().map(|p| p.to_bits()).fold(f64::MIN_POSITIVE.to_bits(), u64::max);

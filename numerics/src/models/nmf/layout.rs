@@ -25,6 +25,8 @@ pub(super) struct Layout {
     pub dimensions: Vec<Range<usize>>,
     /// Each member's share of the facts.
     pub margins: Vec<f64>,
+    /// For each member that stands for a missing answer, its dimension. The likelihood leaves such members out.
+    pub missing: Vec<Option<usize>>,
     /// The tail first, the largest dimension last.
     pub blocks: Vec<Block>,
     /// Each row's share of the facts.
@@ -94,6 +96,7 @@ impl Layout {
         let row_shares = ranks.iter().flat_map(|ranks| ranks.sum(&cells.facts)).map(|x| x / total).collect();
         let mut layout = Self {
             margins: vec![0.0; cells.shape.iter().sum()],
+            missing: vec![None; cells.shape.iter().sum()],
             dimensions,
             shared_rows: blocks[..blocks.len().max(2) - 1].iter().map(|block| block.rows.len()).sum(),
             blocks,
@@ -115,6 +118,16 @@ impl Layout {
             members.iter().for_each(|&member| margins[member as usize] += share);
         }
         Ok(Self { margins, ..layout })
+    }
+
+    /// Takes these members, of the dimensions after the first, for missing answers. The first carries the weights.
+    pub fn with_missing(mut self, members: &[Option<u32>]) -> Self {
+        for (d, member) in (1..).zip(members) {
+            if let Some(member) = member {
+                self.missing[self.dimensions[d].start + *member as usize] = Some(d);
+            }
+        }
+        self
     }
 
     /// A column of the source in this order of cells, divided by `unit`.

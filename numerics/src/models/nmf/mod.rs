@@ -4,8 +4,11 @@
 //! 2. `em` takes the best of many starts to a maximum of the likelihood, and `search` chooses the number of components.
 //! 3. `finish` prunes the winner, makes its one-way margins exact, and adds the measures.
 //! 4. `marginal` answers queries from the profiles, and `assign` sorts rows into components.
+//!
+//! `classes` fits the same mixture to a survey with missing answers.
 
 mod assign;
+pub mod classes;
 mod em;
 mod expected_counts;
 mod finish;
@@ -21,6 +24,7 @@ mod round;
 mod search;
 mod update;
 
+pub(crate) use assign::relative_entropy;
 pub use fit::fit;
 pub use model::Nmf;
 pub(crate) use model::{Effects, Factors};
