@@ -20,7 +20,7 @@ pub struct Cube(Arc<cube::Cube>);
 /// The columns of a [`DataFrame`] that a cube models. Names are exact.
 #[derive(Debug, Clone, Default)]
 pub struct CubeColumns {
-    /// What queries may group and filter by.
+    /// What queries may group and filter by. With none, [`Method::Auto`] picks the columns.
     pub dimensions: Vec<String>,
     /// What queries may sum and average.
     pub measures: Vec<String>,
@@ -38,8 +38,12 @@ impl Cube {
         let all = |names: &[String]| names.iter().map(column).collect::<Result<Vec<_>>>();
         let (dimensions, measures) = (all(&columns.dimensions)?, all(&columns.measures)?);
         let weight = columns.weight.as_ref().map(column).transpose()?;
+        let picks_columns = dimensions.is_empty() && matches!(method, Method::Auto(_));
+        let all_but_weight =
+            || table.schema().columns().into_iter().filter(|own| Some(own) != weight.as_ref()).collect();
+        let dimensions = if picks_columns { all_but_weight() } else { dimensions };
         let cells = CellQuery::new(table, dimensions, measures, weight)?;
-        let fit = Fit { cells, method, study: None, table: "a DataFrame".to_string(), call: None };
+        let fit = Fit { cells, picks_columns, method, study: None, table: "a DataFrame".to_string(), call: None };
         fit.run(&PassContext::new(&state, None)?).await.map(Self)
     }
 
@@ -59,7 +63,7 @@ impl Cube {
 
     /// The columns that it was fitted with.
     pub fn columns(&self) -> CubeColumns {
-        let cube::Columns { dimensions, measures } = &self.0.columns;
+        let cube::Columns { dimensions, measures, .. } = &self.0.columns;
         CubeColumns {
             dimensions: dimensions.iter().map(|dimension| dimension.field.name().clone()).collect(),
             measures: measures.iter().map(|field| field.name().clone()).collect(),

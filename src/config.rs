@@ -65,6 +65,8 @@ macro_rules! settings {
 settings! {
     /// The error up to which a cube may answer an aggregate over its source table. 0 is off.
     max_error: f64 = 0.0, SHARE;
+    /// The seconds for which files that were found unchanged are not checked again. 0 checks at every query.
+    max_staleness: f64 = 0.0, SECONDS;
     /// The most cells in one table: the non-empty cells of a fit, a model's largest table, or
     /// the member combinations that a query on a cube tells apart.
     max_cells: usize = 100_000_000, COUNT;
@@ -97,8 +99,10 @@ impl Settings {
 /// A test of a setting's value, and how to say it.
 type Valid<T> = (fn(&T) -> bool, &'static str);
 
+/// An error above 1 is no use to anyone, and was most likely meant as a percentage.
 const SHARE: Valid<f64> =
-    (|share| (0.0..=f64::MAX).contains(share), "a number, 0 or more, such as 0.05 for 5%");
+    (|share| (0.0..=1.0).contains(share), "a share from 0 to 1 and no percentage, such as 0.05 for 5%");
+const SECONDS: Valid<f64> = (|seconds| (0.0..=f64::MAX).contains(seconds), "a number of seconds, 0 or more");
 /// Rows are numbered in 32 bits.
 const COUNT: Valid<usize> = (|&n| (1..=4_000_000_000).contains(&n), "a whole number from 1 to 4000000000");
 

@@ -2,29 +2,59 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use arrow::datatypes::FieldRef;
+use datafusion::common::{Column, Result, exec_err};
 
-use crate::cube::{CellQuery, Cube, Method, Study};
+use crate::cube::{Allowance, CellQuery, Columns, Cube, Detail, Method, Study};
 use crate::exec::PassContext;
-use crate::lineage::{Fingerprint, Source, plan_hash};
-use crate::rewrite::definitions;
+use crate::lineage::{Call, Source};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Fit {
     pub cells: CellQuery,
+    /// Whether the dimensions are all of the table's columns, for the fit to pick from.
+    pub picks_columns: bool,
     pub method: Method,
     pub study: Option<Study>,
     /// The table, as SQL.
     pub table: String,
     /// A call in SQL that makes this fit again.
-    pub call: Option<String>,
+    pub call: Option<Call>,
 }
 
 impl Fit {
-    pub async fn run(self, context: &PassContext) -> Result<Arc<Cube>> {
-        let before = Fingerprint::all(&self.cells.table, context.state()).await?;
+    pub async fn run(mut self, context: &PassContext) -> Result<Arc<Cube>> {
+        let before = self.source_now(context).await?;
+        if let (Method::Auto(options), Some(bytes)) = (&self.method, self.method.bytes(&before)) {
+            let exact = options
+                .exact
+                .iter()
+                .flatten()
+                .filter_map(|&d| self.cells.dimensions.get(d))
+                .cloned()
+                .collect();
+            let picks_measures = self.picks_columns && self.cells.measures.is_empty();
+            self.cells.detail = Detail::Within(Allowance {
+                bytes,
+                picks_dimensions: self.picks_columns,
+                picks_measures,
+                exact,
+            });
+        }
         let (columns, cells, evidence) = Study::read(self.study.as_ref(), &self.cells, context).await?;
-        let (source, settings) = (self.source(before, context).await?, context.settings());
+        if let Method::Auto(options) = &mut self.method {
+            // Columns that were left out have moved the others up.
+            for position in options.exact.iter_mut().flatten() {
+                *position = self
+                    .cells
+                    .dimensions
+                    .get(*position)
+                    .and_then(|own| columns.dimension(&own.name))
+                    .unwrap_or(usize::MAX);
+            }
+        }
+        let (source, settings) =
+            (self.source_read(before, &columns, cells.total(), context).await?, context.settings());
         context
             .compute_on(cells, move |cells, control| {
                 let synopsis = self.method.fit(&columns, &source, &cells, evidence, settings, control)?;
@@ -33,17 +63,37 @@ impl Fit {
             .await
     }
 
-    /// The record of a source that has just been read, and was stamped `before` that.
-    pub async fn source(&self, before: Option<Vec<Fingerprint>>, context: &PassContext) -> Result<Source> {
-        let CellQuery { table, dimensions, measures, weight } = &self.cells;
-        let after = Fingerprint::all(table, context.state()).await?;
-        Ok(Source {
-            sql: self.table.clone(),
-            weight: weight.as_ref().map(|column| column.name.clone()),
-            call: self.call.clone(),
-            plan: plan_hash(table),
-            stamps: after.filter(|after| before.as_ref() == Some(after)),
-            definitions: definitions(table, dimensions.iter().chain(measures)).filter(|_| weight.is_none()),
-        })
+    /// The record of the source as it is before it is read.
+    pub async fn source_now(&self, context: &PassContext) -> Result<Source> {
+        let weight = self.cells.weight.as_ref().map(|column| column.name.clone());
+        Source::new(self.table.clone(), &self.cells.table, weight, self.call.clone(), context.state()).await
+    }
+
+    /// Completes that record, once the source has been read into these `columns` and had this many `facts`.
+    pub async fn source_read(
+        &self,
+        before: Source,
+        columns: &Columns,
+        facts: f64,
+        context: &PassContext,
+    ) -> Result<Source> {
+        let own = self.in_table(columns.schema().fields())?;
+        before.read(&self.cells.table, &own, facts, context).await
+    }
+
+    /// The query that reads the source as an earlier fit of it chose to.
+    pub fn cells_like(&self, columns: &Columns) -> Result<CellQuery> {
+        let (dimensions, measures) =
+            (self.in_table(&columns.dimension_fields())?, self.in_table(&columns.measures)?);
+        Ok(CellQuery { dimensions, measures, detail: Detail::Like(columns.clone()), ..self.cells.clone() })
+    }
+
+    fn in_table(&self, fields: &[FieldRef]) -> Result<Vec<Column>> {
+        let listed = self.cells.dimensions.iter().chain(&self.cells.measures);
+        let column = |field: &FieldRef| match listed.clone().find(|column| column.name == *field.name()) {
+            Some(column) => Ok(column.clone()),
+            None => exec_err!("the source no longer has the column {}. Fit the cube again", field.name()),
+        };
+        fields.iter().map(column).collect()
     }
 }

@@ -41,6 +41,7 @@ mod fit;
 pub mod flight;
 mod functions;
 mod lineage;
+mod ordered;
 #[cfg(feature = "cli")]
 pub mod plot;
 mod regression;

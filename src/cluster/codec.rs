@@ -14,12 +14,13 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use super::csv_scan;
 use crate::columns::numbers::Checked;
 use crate::exec::portable::{MARK, Portable, read, write};
+use crate::ordered::bins::{BinOf, Bins};
 use crate::rewrite::ErrorOf;
-use crate::{regression, rows, squash};
+use crate::{cube, regression, rows, squash};
 
 /// Every kind of pass that an executor may be sent.
 fn passes() -> impl Iterator<Item = &'static Portable> {
-    [rows::PASSES, regression::PASSES, squash::PASSES].into_iter().flatten()
+    [cube::PASSES, rows::PASSES, regression::PASSES, squash::PASSES].into_iter().flatten()
 }
 
 #[derive(Debug)]
@@ -35,6 +36,9 @@ impl Codec {
 
 impl PhysicalExtensionCodec for Codec {
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        if let Some(binning) = function.inner().downcast_ref::<BinOf>() {
+            return write(&binning.bins).map(|written| bytes.extend(written));
+        }
         match function.inner().downcast_ref::<Checked>() {
             Some(checked) => write(&(&checked.column, &checked.rule)).map(|written| bytes.extend(written)),
             None => self.host.try_encode_udf(function, bytes),
@@ -44,6 +48,9 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         if !bytes.starts_with(MARK) {
             return self.host.try_decode_udf(name, bytes);
+        }
+        if name == BinOf::NAME {
+            return Ok(Arc::new(read::<Bins>(bytes)?.udf()));
         }
         let (column, rule) = read(bytes)?;
         Ok(Arc::new(Checked::udf(column, rule)))

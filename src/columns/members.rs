@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, StringArray, UInt32Array, make_array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
@@ -15,20 +16,38 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 /// Numbers the distinct values of a column as they come. Values are equal when `GROUP BY` says so.
 pub(crate) struct Encoder {
     data_type: DataType,
+    /// The integers that floats are taken for, if they go by their bits.
+    bits: Option<DataType>,
     values: Box<dyn GroupValues>,
     scratch: Vec<usize>,
 }
 
 impl Encoder {
     pub fn new(data_type: &DataType) -> Result<Self> {
-        let schema = Schema::new(vec![Field::new("member", data_type.clone(), true)]);
+        Self::with_bits(data_type, None)
+    }
+
+    /// An encoder that also tells -0 from 0, as `1 / x` and a cast to text do.
+    pub fn bitwise(data_type: &DataType) -> Result<Self> {
+        let bits = match data_type {
+            DataType::Float16 => Some(DataType::UInt16),
+            DataType::Float32 => Some(DataType::UInt32),
+            DataType::Float64 => Some(DataType::UInt64),
+            _ => None,
+        };
+        Self::with_bits(data_type, bits)
+    }
+
+    fn with_bits(data_type: &DataType, bits: Option<DataType>) -> Result<Self> {
+        let schema =
+            Schema::new(vec![Field::new("member", bits.as_ref().unwrap_or(data_type).clone(), true)]);
         let values = new_group_values(Arc::new(schema), &GroupOrdering::None)?;
-        Ok(Self { data_type: data_type.clone(), values, scratch: vec![] })
+        Ok(Self { data_type: data_type.clone(), bits, values, scratch: vec![] })
     }
 
     /// An encoder that gives `members` their positions as codes, and other values the codes after them.
     pub fn knowing(members: &ArrayRef) -> Result<Self> {
-        let mut encoder = Self::new(members.data_type())?;
+        let mut encoder = Self::bitwise(members.data_type())?;
         encoder.encode(members, &mut vec![])?;
         Ok(encoder)
     }
@@ -36,7 +55,9 @@ impl Encoder {
     /// Appends the code of each value to `codes`.
     pub fn encode(&mut self, values: &ArrayRef, codes: &mut Vec<u32>) -> Result<()> {
         self.scratch.clear();
-        self.values.intern(std::slice::from_ref(values), &mut self.scratch)?;
+        let values =
+            self.bits.as_ref().map_or_else(|| Ok(Arc::clone(values)), |bits| retyped(values, bits))?;
+        self.values.intern(&[values], &mut self.scratch)?;
         codes.extend(self.scratch.iter().map(|&code| code as u32));
         Ok(())
     }
@@ -56,8 +77,18 @@ impl Encoder {
         if self.values.is_empty() {
             return Ok(new_empty_array(&self.data_type));
         }
-        Ok(self.values.emit(EmitTo::All)?.remove(0))
+        let values = self.values.emit(EmitTo::All)?.remove(0);
+        if self.bits.is_some() { retyped(&values, &self.data_type) } else { Ok(values) }
     }
+}
+
+/// The same bits, as another type of the same layout.
+pub(crate) fn retyped(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(make_array(values.to_data().into_builder().data_type(data_type.clone()).build()?))
+}
+
+pub(crate) fn has_negative_zero(values: &ArrayRef) -> bool {
+    values.data_type().is_floating() && normalize_float_zero(values).to_data() != values.to_data()
 }
 
 /// Sorts members and renumbers `codes` to match, so that no model depends on the order of rows.

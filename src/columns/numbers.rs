@@ -53,6 +53,17 @@ pub(crate) fn finite_numbers(values: impl IntoIterator<Item = f64>) -> ArrayRef 
     Arc::new(values.into_iter().map(|value| value.is_finite().then_some(value)).collect::<Float64Array>())
 }
 
+/// The type whose whole numbers have the same bits as this one's decimals.
+pub(crate) fn without_point(data_type: &DataType) -> DataType {
+    match *data_type {
+        DataType::Decimal32(digits, _) => DataType::Decimal32(digits, 0),
+        DataType::Decimal64(digits, _) => DataType::Decimal64(digits, 0),
+        DataType::Decimal128(digits, _) => DataType::Decimal128(digits, 0),
+        DataType::Decimal256(digits, _) => DataType::Decimal256(digits, 0),
+        ref other => other.clone(),
+    }
+}
+
 /// From here on, `f64` skips whole numbers.
 pub(crate) const WHOLE_LIMIT: f64 = (1_u64 << 53) as f64;
 

@@ -21,7 +21,11 @@ pub(super) fn encode_columns(columns: &Columns) -> Result<Vec<u8>> {
         let offsets = OffsetBuffer::from_lengths([members.len()]);
         Ok(("", Arc::new(ListArray::try_new(Arc::clone(field), offsets, members, None)?)))
     };
-    let dimensions = columns.dimensions.iter().map(|d| list(&d.field, Arc::clone(&d.members)));
+    let dimensions = columns.dimensions.iter().map(|d| match d.highest {
+        // Bins are stored with the details, in far fewer bytes.
+        Some(_) => list(&d.field, new_empty_array(d.field.data_type())),
+        None => list(&d.field, Arc::clone(&d.members)),
+    });
     let measures = columns.measures.iter().map(|field| list(field, new_empty_array(field.data_type())));
     let batch = RecordBatch::try_from_iter(dimensions.chain(measures).collect::<Result<Vec<_>>>()?)?;
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
@@ -64,28 +68,28 @@ pub(super) fn decode_columns(bytes: Vec<u8>, dimensions: usize) -> Result<Column
     let Some(batch) = decoded.ok().transpose()?.flatten() else {
         return exec_err!("its columns cannot be read");
     };
-    let mut columns = Columns { dimensions: vec![], measures: vec![] };
+    let mut columns = Columns::default();
     for list in batch.columns() {
         let DataType::List(field) = list.data_type() else { return exec_err!("a column is no list") };
         let (field, members) = (Arc::clone(field), Arc::clone(list.as_list::<i32>().values()));
         if columns.dimensions.len() < dimensions {
-            columns.dimensions.push(Dimension { field, members });
+            columns.dimensions.push(Dimension::new(field, members));
         } else {
             columns.measures.push(field);
         }
     }
-    check_columns(&columns).map(|()| columns)
+    Ok(columns)
 }
 
 /// Checks what a fit ensures, and queries rely on.
-fn check_columns(columns: &Columns) -> Result<()> {
+pub(super) fn check_columns(columns: &Columns) -> Result<()> {
     if !columns.schema().fields().iter().map(|field| field.name()).all_unique() {
         return exec_err!("two columns have one name");
     }
     if columns.measures.iter().any(|field| !value_type(field.data_type()).is_numeric()) {
         return exec_err!("a measure is not numeric");
     }
-    for Dimension { field, members } in &columns.dimensions {
+    for Dimension { field, members, .. } in &columns.dimensions {
         if Encoder::knowing(members)?.distinct() != members.len() {
             return exec_err!("{} repeats a member", field.name());
         }

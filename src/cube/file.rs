@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use synopsis_numerics::{Error, Section, Sections, Synopsis, Tag, format};
 
 use super::columns::Columns;
-use super::columns_file::{decode_columns, encode_columns};
+use super::columns_file::{check_columns, decode_columns, encode_columns};
+use super::details_file::StoredDetails;
 use super::fitted::Cube;
 use crate::exec::from_numerics;
 use crate::lineage::Source;
@@ -52,19 +53,28 @@ impl Cube {
 
     /// The margins and the model of a current file are decoded when a query first needs them.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let mut details: Option<StoredDetails> = None;
         let (columns, source, synopsis) = match body(bytes)? {
             Body::Version1(bytes) => read_version_1(bytes)?,
             Body::Sections(bytes) => {
                 let mut sections = Sections::from_bytes(bytes).map_err(from_numerics)?;
                 let columns = sections.take().map_err(from_numerics)?;
+                details = sections.get().map_err(from_numerics)?;
+                drop(sections.take_bytes(StoredDetails::TAG));
                 let source =
                     Source::decode(&sections.take_bytes(SOURCE).map_err(from_numerics)?).map_err(damaged)?;
                 (columns, source, format::read(sections).map_err(from_numerics)?)
             }
         };
-        let columns = decode_columns(columns.ipc, columns.dimensions as usize).map_err(damaged)?;
+        let mut columns = decode_columns(columns.ipc, columns.dimensions as usize).map_err(damaged)?;
+        details
+            .map_or(Ok(()), |details| details.restore(&mut columns))
+            .and_then(|()| check_columns(&columns))
+            .map_err(damaged)?;
         let shape = columns.dimensions.iter().map(|dimension| dimension.members.len());
-        if !shape.eq(synopsis.shape().iter().copied()) || columns.measures.len() != synopsis.measures() {
+        if !shape.eq(synopsis.shape().iter().copied())
+            || columns.measures.len() + columns.centres.len() != synopsis.measures()
+        {
             return Err(damaged("its model does not fit its columns"));
         }
         Ok(Self { file_size: bytes.len().into(), ..Self::new(columns, synopsis, source) })
@@ -78,6 +88,10 @@ pub(super) fn bytes_beside_model(columns: &Columns, source: &Source) -> Result<u
 
 fn own_sections(columns: &Columns, source: &Source) -> Result<Sections> {
     let mut sections = Sections::default();
+    StoredDetails::of(columns)?
+        .iter()
+        .try_for_each(|details| sections.put(details))
+        .map_err(from_numerics)?;
     let columns =
         StoredColumns { dimensions: columns.dimensions.len() as u32, ipc: encode_columns(columns)? };
     sections.put(&columns).map_err(from_numerics)?;

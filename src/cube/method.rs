@@ -27,7 +27,25 @@ pub enum Method {
     Auto(fit::Options),
 }
 
+/// A default cube of a table with times or numbers may be this share of the table's files, up to that many bytes.
+const DEFAULT_SIZE: (f64, f64) = (0.03, 4e6);
+/// What the numerics spend by default.
+const LEAST_DEFAULT_BYTES: f64 = 131_072.0;
+
+fn default_bytes(source: &Source) -> f64 {
+    (DEFAULT_SIZE.0 * source.file_bytes()).min(DEFAULT_SIZE.1)
+}
+
 impl Method {
+    /// About the size of the cube, if the method has a budget.
+    pub(crate) fn bytes(&self, source: &Source) -> Option<f64> {
+        let Self::Auto(options) = self else { return None };
+        Some(match options.goal {
+            fit::Goal::Bytes(bytes) | fit::Goal::Spare(bytes) => bytes as f64,
+            fit::Goal::Default | fit::Goal::Error(_) => default_bytes(source).max(LEAST_DEFAULT_BYTES),
+        })
+    }
+
     pub(crate) fn fit(
         self,
         columns: &Columns,
@@ -65,7 +83,12 @@ impl Method {
             Self::Auto(options) => {
                 let other_bytes = bytes_beside_model(columns, source)?;
                 let inputs = fit::Inputs {
-                    layout: columns.layout(),
+                    layout: columns.layout()?,
+                    default_bytes: if columns.dimensions.iter().all(|own| own.levels.is_empty()) {
+                        0
+                    } else {
+                        default_bytes(source) as usize
+                    },
                     other_bytes,
                     limits: settings.limits(),
                     ..fit::Inputs::default()

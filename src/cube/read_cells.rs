@@ -7,7 +7,7 @@ use arrow::compute::cast as cast_array;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, FieldRef, Float64Type};
 use datafusion::common::{Column, Result, exec_err, plan_err, resources_err};
 use datafusion::functions::math::expr_fn::round;
-use datafusion::functions_aggregate::expr_fn::{count, sum};
+use datafusion::functions_aggregate::expr_fn::{count, max, min, sum};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
 use futures::TryStreamExt;
 use itertools::{Itertools, izip};
@@ -18,6 +18,7 @@ use super::columns::{Columns, Dimension};
 use crate::columns::members::{Encoder, sort_members};
 use crate::columns::numbers::{checked_number, checked_weight, expect_numeric, scale, value_type};
 use crate::exec::{PassContext, WORKING_COPIES, compute, from_numerics};
+use crate::ordered::bins::Bins;
 
 /// Which cells to read.
 #[derive(Debug, Clone)]
@@ -26,13 +27,35 @@ pub(crate) struct CellQuery {
     pub dimensions: Vec<Column>,
     pub measures: Vec<Column>,
     pub weight: Option<Column>,
+    pub detail: Detail,
+}
+
+/// How finely the cells keep the columns.
+#[derive(Debug, Clone)]
+pub(crate) enum Detail {
+    EveryValue,
+    /// As `cube_fit` chooses.
+    Within(Allowance),
+    /// As a cube of these columns does.
+    Like(Columns),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Allowance {
+    /// About the size of the cube.
+    pub bytes: f64,
+    /// Whether the query's dimensions are only candidates.
+    pub picks_dimensions: bool,
+    pub picks_measures: bool,
+    /// The dimensions that keep every value.
+    pub exact: Vec<Column>,
 }
 
 /// The aggregate's rows in the order in which they came, with members numbered likewise.
 struct Codes {
     encoders: Vec<Encoder>,
     members: Vec<Vec<u32>>,
-    /// The facts, then a count and a sum for each measure.
+    /// The totals of [`CellQuery::plan`].
     numbers: Vec<Vec<f64>>,
     /// The memory that all the rows take.
     bytes: usize,
@@ -50,56 +73,59 @@ impl CellQuery {
         if dimensions.is_empty() {
             return plan_err!("dims needs at least one column");
         }
-        if let Some(both) = dimensions.iter().chain(&measures).duplicates().next() {
-            return plan_err!(
-                "{} is in both dims and measures, or twice in one. sum and avg work on dimensions too",
-                both.name
-            );
+        if let Some(twice) = dimensions.iter().duplicates().chain(measures.iter().duplicates()).next() {
+            return plan_err!("{} is listed twice", twice.name);
         }
         expect_numeric("measures", &measures, table.schema())?;
         expect_numeric("weight", weight.as_slice(), table.schema())?;
-        Ok(Self { table, dimensions, measures, weight })
+        Ok(Self { table, dimensions, measures, weight, detail: Detail::EveryValue })
     }
 
-    /// As [`Self::read`], but a table of no facts is an error.
-    pub async fn read_facts(&self, context: &PassContext) -> Result<(Columns, Cells)> {
-        let (columns, cells) = self.read(context).await?;
-        if cells.is_empty() {
-            return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
-        }
-        Ok((columns, cells))
-    }
-
-    /// The table's non-empty cells. Each dimension's members are in sort order.
-    pub async fn read(&self, context: &PassContext) -> Result<(Columns, Cells)> {
+    /// The table's non-empty cells, with each dimension in its `bins` if it has any, and with the measures' squares
+    /// and extremes if they have `centres`. Each dimension's members are in sort order.
+    pub(super) async fn read_cells(
+        &self,
+        bins: &[Option<Bins>],
+        centres: &[f64],
+        context: &PassContext,
+    ) -> Result<(Columns, Cells)> {
+        // `GROUP BY` takes -0 for 0, but a query may not. So floats go by their keys, as bins do.
+        let keying = |(dimension, column): (usize, &Column)| {
+            let is_float = matches!(self.field(column)?.data_type(), DataType::Float32 | DataType::Float64);
+            Ok(bins.get(dimension).cloned().flatten().or_else(|| is_float.then(Bins::of_each_value)))
+        };
+        let bins: Vec<_> = self.dimensions.iter().enumerate().map(keying).collect::<Result<_>>()?;
+        let plan = self.plan(&bins, centres)?;
         let control = context.control();
         let mut memory = control.hold(0).map_err(from_numerics)?;
-        let mut codes = self.collect(context, |bytes| memory.grow(bytes).is_ok()).await?;
+        let mut codes = self.collect(&plan, context, |bytes| memory.grow(bytes).is_ok()).await?;
         if codes.was_refused {
             // The aggregate held the pool, and may do with less. Now that the whole need is known, either that is
             // refused by its size, or the cells claim their part before the aggregate can.
             drop(memory);
             drop(control.hold(WORKING_COPIES * codes.bytes).map_err(from_numerics)?);
             memory = control.hold(codes.bytes).map_err(from_numerics)?;
-            codes = self.collect(context, |_| true).await?;
+            codes = self.collect(&plan, context, |_| true).await?;
         }
         // For the sorted copy.
         memory.grow(codes.bytes).map_err(from_numerics)?;
-        let query = self.clone();
-        compute(move |_| query.sorted(codes)).await
+        let (query, centres) = (self.clone(), centres.to_vec());
+        compute(move |_| query.sorted(codes, &bins, centres)).await
     }
 
     /// Runs the aggregate, and asks to `claim` the bytes of each batch's codes. Once that fails, it only counts them.
-    async fn collect(&self, context: &PassContext, mut claim: impl FnMut(usize) -> bool) -> Result<Codes> {
+    async fn collect(
+        &self,
+        plan: &LogicalPlan,
+        context: &PassContext,
+        mut claim: impl FnMut(usize) -> bool,
+    ) -> Result<Codes> {
         let (width, max_cells) = (self.dimensions.len(), context.settings().max_cells);
-        let encoders = self
-            .dimensions
-            .iter()
-            .map(|column| Encoder::new(self.field(column)?.data_type()))
-            .try_collect()?;
-        let (members, numbers) = (vec![vec![]; width], vec![vec![]; 1 + 2 * self.measures.len()]);
+        let (keys, totals) = plan.schema().fields().split_at(width);
+        let encoders = keys.iter().map(|field| Encoder::new(field.data_type())).try_collect()?;
+        let (members, numbers) = (vec![vec![]; width], vec![vec![]; totals.len()]);
         let mut codes = Codes { encoders, members, numbers, bytes: 0, was_refused: false };
-        let (mut stream, mut rows) = (context.run(&self.plan()?).await?, 0);
+        let (mut stream, mut rows) = (context.run(plan).await?, 0);
         while let Some(batch) = stream.try_next().await? {
             rows += batch.num_rows();
             if rows > max_cells {
@@ -126,53 +152,90 @@ impl CellQuery {
     }
 
     /// Nullable whatever the table says, since rows added later may have NULLs.
-    fn field(&self, column: &Column) -> Result<FieldRef> {
+    pub(super) fn field(&self, column: &Column) -> Result<FieldRef> {
         let (_, field) = self.table.schema().qualified_field_from_column(column)?;
         Ok(Arc::new(field.as_ref().clone().with_nullable(true)))
     }
 
-    /// Its columns: the dimensions, the facts, then a count and a sum for each measure.
-    fn plan(&self) -> Result<LogicalPlan> {
+    /// Its columns: the dimensions, the facts, a count and a sum for each measure, and then the squares, the least
+    /// and the greatest value of each that has a centre.
+    fn plan(&self, bins: &[Option<Bins>], centres: &[f64]) -> Result<LogicalPlan> {
         let weight = self.weight.as_ref().map(checked_weight);
-        let mut aggregates = vec![weight.clone().map_or_else(|| count(lit(1)), sum)];
-        for column in &self.measures {
-            let field = self.field(column)?;
-            let value = Expr::Column(column.clone());
+        let (mut aggregates, mut spreads) = (vec![weight.clone().map_or_else(|| count(lit(1)), sum)], vec![]);
+        for (measure, column) in self.measures.iter().enumerate() {
+            let (field, value) = (self.field(column)?, Expr::Column(column.clone()));
+            let units = match scale(field.data_type()) {
+                0 => checked_number(column),
+                scale => round(vec![checked_number(column) * lit(10_f64.powi(scale))]),
+            };
             aggregates.extend(match &weight {
                 None => [count(value), sum(summable(column, field.data_type()))],
-                Some(weight) => {
-                    let units = match scale(field.data_type()) {
-                        0 => checked_number(column),
-                        scale => round(vec![checked_number(column) * lit(10_f64.powi(scale))]),
-                    };
-                    [sum(when(value.is_not_null(), weight.clone()).end()?), sum(units * weight.clone())]
-                }
+                Some(weight) => [
+                    sum(when(value.is_not_null(), weight.clone()).end()?),
+                    sum(units.clone() * weight.clone()),
+                ],
             });
+            if let Some(&centre) = centres.get(measure) {
+                let square = (units.clone() - lit(centre)) * (units.clone() - lit(centre));
+                let (square, counted) = match &weight {
+                    None => (square, units),
+                    Some(weight) => {
+                        (square * weight.clone(), when(weight.clone().gt(lit(0.0)), units).end()?)
+                    }
+                };
+                spreads.extend([sum(square), min(counted.clone()), max(counted)]);
+            }
         }
-        let aggregates =
-            aggregates.into_iter().enumerate().map(|(i, expr)| expr.alias(format!("__cell_{i}")));
-        let groups = self.dimensions.iter().cloned().map(Expr::Column);
+        let aggregates = aggregates
+            .into_iter()
+            .chain(spreads)
+            .enumerate()
+            .map(|(i, expr)| expr.alias(format!("__cell_{i}")));
+        let group = |(index, (column, bins)): (usize, (&Column, &Option<Bins>))| match (
+            bins,
+            Expr::Column(column.clone()),
+        ) {
+            (Some(bins), values) => bins.clone().udf().call(vec![values]).alias(format!("__bin_{index}")),
+            (None, values) => values,
+        };
+        let groups = self.dimensions.iter().zip(bins).enumerate().map(group);
         LogicalPlanBuilder::from(self.table.clone()).aggregate(groups, aggregates)?.build()
     }
 
-    fn sorted(&self, Codes { encoders, mut members, numbers, .. }: Codes) -> Result<(Columns, Cells)> {
-        let dimension = |((name, encoder), codes): ((&Column, Encoder), &mut Vec<u32>)| {
-            Ok(Dimension { field: self.field(name)?, members: sort_members(&encoder.finish()?, codes)? })
-        };
-        let dimensions: Vec<_> = self
-            .dimensions
-            .par_iter()
-            .zip(encoders)
-            .zip(&mut members)
-            .map(dimension)
-            .collect::<Result<_>>()?;
+    fn sorted(&self, codes: Codes, bins: &[Option<Bins>], centres: Vec<f64>) -> Result<(Columns, Cells)> {
+        let Codes { encoders, mut members, mut numbers, .. } = codes;
+        let dimension =
+            |(((name, bins), encoder), codes): (((&Column, &Option<Bins>), Encoder), &mut Vec<u32>)| {
+                let (field, members) = (self.field(name)?, sort_members(&encoder.finish()?, codes)?);
+                let Some(bins) = bins else { return Ok(Dimension::new(field, members)) };
+                let (lowest, highest) = bins.ends(&members, field.data_type())?;
+                Ok(Dimension { highest, ..Dimension::new(field, lowest) })
+            };
+        let dimensions = self.dimensions.par_iter().zip(bins).zip(encoders).zip(&mut members).map(dimension);
+        let dimensions: Vec<_> = dimensions.collect::<Result<_>>()?;
+
+        let (measures, spreads) = (self.measures.len(), numbers.split_off(1 + 2 * self.measures.len()));
         let (shape, mut numbers) =
             (dimensions.iter().map(|dimension| dimension.members.len()).collect(), numbers.into_iter());
         let mut unsorted =
             Cells { shape, codes: members, facts: numbers.next().unwrap_or_default(), values: vec![] };
         numbers.tuples().enumerate().for_each(|(m, (count, sum))| unsorted.push_measure(m, count, sum));
+        let mut extremes = vec![];
+        for (measure, (squares, least, greatest)) in spreads.into_iter().tuples().enumerate() {
+            let counts = unsorted.count(measure).to_vec();
+            let or_none = |values: Vec<f64>, none: f64| {
+                izip!(values, &counts).map(|(x, &n)| if n > 0.0 { x + 0.0 } else { none }).collect()
+            };
+            extremes.push((or_none(least, f64::INFINITY), or_none(greatest, f64::NEG_INFINITY)));
+            unsorted.push_measure(measures + measure, counts, squares);
+        }
+        extremes
+            .into_iter()
+            .enumerate()
+            .for_each(|(measure, (least, greatest))| unsorted.push_extremes(measure, least, greatest));
+
         let measures = self.measures.iter().map(|column| self.field(column)).try_collect()?;
-        let (columns, cells) = (Columns { dimensions, measures }, unsorted.merged());
+        let (columns, cells) = (Columns { dimensions, measures, centres, left_out: None }, unsorted.merged());
         check_totals(&columns, &cells)?;
         Ok((columns, cells))
     }

@@ -30,8 +30,8 @@ pub(crate) struct SourceExec {
     describe: Describe,
     start: Box<dyn Fn() -> Batches + Send + Sync>,
     rows: Precision<usize>,
-    /// The cube, if the batches are its estimates.
-    estimator: Option<String>,
+    /// The cubes whose estimates are in the batches.
+    estimators: Vec<String>,
     properties: Arc<PlanProperties>,
 }
 
@@ -53,7 +53,7 @@ impl SourceExec {
             describe: Arc::new(describe),
             start: Box::new(start),
             rows: Precision::Absent,
-            estimator: None,
+            estimators: vec![],
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
         }
     }
@@ -73,7 +73,7 @@ impl SourceExec {
     /// A leaf that `EXPLAIN` shows as this one, and that gives what was computed from this one.
     pub fn giving(&self, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
         let describe = Arc::clone(&self.describe);
-        Self::of_batches(self.name, schema, move || describe(), batches).estimated_by(self.estimator.clone())
+        Self::of_batches(self.name, schema, move || describe(), batches).estimated_by(self.estimators.clone())
     }
 
     pub fn has_at_most(&self, most: f64) -> bool {
@@ -84,14 +84,14 @@ impl SourceExec {
         Self { rows, ..self }
     }
 
-    pub fn estimated_by(self, cube: Option<String>) -> Self {
-        Self { estimator: cube, ..self }
+    pub fn estimated_by(self, cubes: impl IntoIterator<Item = String>) -> Self {
+        Self { estimators: cubes.into_iter().collect(), ..self }
     }
 }
 
 /// The names of the cubes whose estimates a plan uses. It is empty if the plan's result is exact.
 pub fn estimating_cubes(plan: &dyn ExecutionPlan) -> Vec<String> {
-    let own = plan.downcast_ref::<SourceExec>().and_then(|leaf| leaf.estimator.clone());
+    let own = plan.downcast_ref::<SourceExec>().map(|leaf| leaf.estimators.clone()).unwrap_or_default();
     let below = plan.children().into_iter().flat_map(|child| estimating_cubes(child.as_ref()));
     own.into_iter().chain(below).unique().collect()
 }

@@ -1,4 +1,4 @@
-//! `cube_fit(table, dims)`: picks and combines models to meet a size or an error, and returns the cube's row
+//! `cube_fit(table [, dims])`: picks and combines models to meet a size or an error, and returns the cube's row
 //! of `cubes()`.
 
 use datafusion::common::Result;
@@ -21,7 +21,7 @@ pub(super) const FUNCTION: Function = Function {
 };
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let fit = FitArguments::new(arguments)?;
+    let fit = FitArguments::with_optional_dims(arguments)?;
     let goal = match (arguments.count("max_bytes")?, arguments.number("max_error")?) {
         (None, None) => Goal::Default,
         (Some(bytes), None) => Goal::Bytes(bytes),

@@ -33,11 +33,8 @@ async fn run((table, cells): (CubeTable, CellQuery), context: PassContext) -> Re
     let added = cells.read_facts(&context).await?;
     loop {
         let old = table.cube_with_same_columns()?;
-        old.statistics()?.check_updatable().map_err(from_numerics)?;
-        // No table holds the cube's rows any more, so it stands for none and cannot be fitted again.
-        let source =
-            Source { sql: old.source.sql.clone(), weight: old.source.weight.clone(), ..Source::default() };
-        let new = with_cells(Arc::clone(&old), added.clone(), source, &context).await?;
+old.statistics()?.check_updatable().map_err(from_numerics)?;
+        let new = with_cells(Arc::clone(&old), added.clone(), old.source.updated(), &context).await?;
         if table.advance(context.state(), old, Arc::clone(&new)).await? {
             return cubes::rows(vec![(Some(table.name().to_string()), new)], &context).await;
         }
@@ -58,7 +55,7 @@ pub(super) async fn with_cells(
                 return Ok(Arc::new(Cube::new(cube.columns.clone(), Arc::clone(&cube.synopsis), source)));
             }
             let synopsis =
-                update(&cube.synopsis, &cells, &columns.layout(), limits, control).map_err(from_numerics)?;
+                update(&cube.synopsis, &cells, &columns.layout()?, limits, control).map_err(from_numerics)?;
             Ok(Arc::new(Cube::new(columns, synopsis, source)))
         })
         .await

@@ -10,6 +10,7 @@ use synopsis_numerics::inference::Statistics;
 use synopsis_numerics::{Caveat, Criterion, Family, Fitted, Synopsis};
 
 use super::framework::call::{Rows, one_batch};
+use super::framework::fit::is_fresh;
 use super::framework::report::{Cell, Report};
 use super::framework::{Arguments, Call, Function};
 use crate::catalog::all_cubes;
@@ -90,6 +91,7 @@ fn report() -> Report<Row> {
         ("entropy", Number(|row| row.statistics.entropy())),
         ("intercept", Number(|row| row.statistics.intercept())),
         ("note", Text(|row| row.statistics.caveat().map(|caveat| note(caveat).to_string()))),
+        ("left_out", Text(|row| row.cube.columns.left_out.clone())),
     ])
 }
 
@@ -109,8 +111,8 @@ pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, context: &Pass
     let row = |(name, cube): (Option<String>, Arc<Cube>)| async move {
         let measured = Arc::clone(&cube);
         let bytes = compute(move |_| measured.file_size()).await?;
-        let fresh = cube.source.is_fresh(context.state()).await;
-        Result::<_>::Ok(Row { name, statistics: cube.statistics()?, cube, bytes, fresh })
+let fresh = is_fresh(&cube, context).await;
+Result::<_>::Ok(Row { name, statistics: cube.statistics()?, cube, bytes, fresh })
     };
     let threads = context.state().config().target_partitions();
     let rows: Vec<Row> = stream::iter(cubes).map(row).buffered(threads).try_collect().await?;

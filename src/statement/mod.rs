@@ -6,6 +6,7 @@ mod destructive_ddl;
 mod ignored_clauses;
 #[cfg(any(feature = "cli", feature = "flight"))]
 pub(crate) mod letter_case;
+mod list_aliases;
 #[cfg(any(feature = "cli", feature = "flight"))]
 pub(crate) mod parameters;
 mod row_changes;
@@ -18,6 +19,7 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 pub use depth::STACK_BYTES;
 pub use destructive_ddl::check_loses_nothing;
+pub(crate) use list_aliases::ALIASED;
 pub(crate) use row_changes::GuardRowChanges;
 
 /// The SQL dialect that the settings name.
@@ -30,7 +32,7 @@ pub fn dialect(options: &ConfigOptions) -> Box<dyn Dialect> {
 pub fn parse_statements(tokens: Vec<TokenWithSpan>, options: &ConfigOptions) -> Result<Vec<Statement>> {
     depth::check(&tokens)?;
     let dialect = dialect(options);
-    let parser = DFParserBuilder::new(tokens)
+    let parser = DFParserBuilder::new(list_aliases::rewrite(tokens))
         .with_dialect(dialect.as_ref())
         .with_recursion_limit(options.sql_parser.recursion_limit.get());
     let statements = Vec::from(parser.build()?.parse_statements()?);

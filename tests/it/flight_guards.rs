@@ -118,7 +118,7 @@ async fn limits_cannot_be_raised() {
     let server = Running::start(Server::new(), host(&["SET synopsis.max_cells = 1000"]).await);
     let mut client = server.client().await;
     let limits = "SELECT name, value FROM information_schema.df_settings \
-                  WHERE name LIKE 'synopsis.max%' AND name <> 'synopsis.max_error'";
+                  WHERE name LIKE 'synopsis.max%' AND name NOT IN ('synopsis.max_error', 'synopsis.max_staleness')";
     for limit in client.run(limits).await.split("; ") {
         let (name, value) = limit.split_once(' ').unwrap();
         let value: u64 = value.parse().unwrap();

@@ -5,9 +5,11 @@ mod cli;
 #[cfg(all(feature = "cli", feature = "cluster"))]
 mod cluster;
 mod common;
+mod contract;
 #[cfg(feature = "cli")]
 mod csv;
 mod cube_files;
+mod differential;
 mod fitting;
 #[cfg(feature = "flight")]
 mod flight;
@@ -16,6 +18,7 @@ mod flight_client;
 #[cfg(feature = "flight")]
 mod flight_guards;
 mod inference;
+mod layers;
 mod library;
 mod max_error;
 mod plans;

@@ -59,6 +59,9 @@ async fn rewritten_queries_of_every_shape_equal_the_exact_ones() {
     run(&ctx, "CREATE VIEW weekend AS SELECT shop AS s, price FROM sales WHERE day > 4").await;
     for sql in [
         "SELECT count(*), sum(price), min(day) FROM sales WHERE day > 9",
+        "SELECT count(DISTINCT shop) FROM sales",
+        "SELECT DISTINCT shop FROM sales ORDER BY 1",
+        "SELECT day FROM sales WHERE day > 2 GROUP BY day ORDER BY 1",
         "SELECT s, sum(price) FROM weekend GROUP BY s ORDER BY s",
         "SELECT region, count(*) FROM sales JOIN shops USING (shop) WHERE day = 1 GROUP BY 1 ORDER BY 1",
         "SELECT shop, day, count(*) FROM sales GROUP BY ROLLUP (shop, day) HAVING shop = 2 ORDER BY 1, 2",
@@ -78,21 +81,17 @@ async fn explain_says_why_a_cube_does_not_answer() {
     let ctx = in_memory().await;
     run(&ctx, "SELECT * FROM nmf_fit(sales, [shop, noise], 1, name => 'rough')").await;
     for (sql, reason) in [
-        ("SELECT shop, noise, count(*) FROM sales GROUP BY 1, 2", "rough does not answer: its error may be"),
+        ("SELECT shop, noise, count(*) FROM sales GROUP BY 1, 2", "rough does not answer: its error"),
         (
             "SELECT shop, noise, count(*) FROM sales GROUP BY 1, 2",
             "c does not answer: it does not have the column noise",
         ),
         ("SELECT count(*) FROM sales WHERE price > 10", "c does not answer: WHERE uses the measure price"),
-        ("SELECT median(day) FROM sales", "median() needs the rows"),
-        ("SELECT count(DISTINCT shop) FROM sales", "stay exact"),
-        ("SELECT shop FROM sales GROUP BY shop", "stay exact"),
-        ("SELECT DISTINCT shop FROM sales", "stay exact"),
-        ("SELECT count(*) FROM (SELECT shop, day, count(*) FROM sales GROUP BY 1, 2)", "stay exact"),
-        (
-            "SELECT count(*) FROM sales a JOIN sales b USING (shop, product, day, noise)",
-            "joins the rows of two",
-        ),
+        ("SELECT corr(day, day) FROM sales", "needs the rows"),
+        ("SELECT count(DISTINCT shop) FROM sales WHERE day = 1", "which combinations of shop, day occur"),
+        ("SELECT DISTINCT shop, day FROM sales", "which combinations of shop, day occur"),
+        ("SELECT noise, sum(price) FROM sales WHERE day > 1 GROUP BY 1", "not have the columns day, price"),
+        ("SELECT count(*) FROM sales a JOIN sales b USING (shop, product, day)", "rows with each other"),
         ("SELECT count(*) FROM sales, nmf_fit(sales, [day], 1, name => 'hidden')", "reads another estimate"),
     ] {
         let plan = explain(&ctx, sql).await;
@@ -202,6 +201,42 @@ async fn an_added_removed_or_rewritten_file_makes_a_cube_stale() {
         })
         .await;
     }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_file_that_keeps_its_size_and_time_is_still_found_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("sales.csv");
+    let write = |price: u32| {
+        std::fs::write(&file, format!("shop,product,day,price\n1,1,1,{price}\n2,2,2,5\n")).unwrap()
+    };
+    write(3);
+    let ctx =
+        fitted(&format!("CREATE EXTERNAL TABLE sales STORED AS CSV LOCATION '{}'", file.display())).await;
+    assert_goes_stale(&ctx, async {
+        let modified = file.metadata().unwrap().modified().unwrap();
+        write(4);
+        std::fs::File::options().write(true).open(&file).unwrap().set_modified(modified).unwrap();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn max_staleness_spares_files_a_second_check() {
+    let folder = tempfile::tempdir().unwrap();
+    write_rows(&folder.path().join("a.parquet"), "true").await;
+    let ctx = fitted(&format!(
+        "CREATE EXTERNAL TABLE sales STORED AS PARQUET LOCATION '{}/'",
+        folder.path().display()
+    ))
+    .await;
+    run(&ctx, "SET synopsis.max_staleness = 3600").await;
+    assert!(cube_answers(&ctx, QUERY).await);
+    write_rows(&folder.path().join("b.parquet"), "value < 100").await;
+    assert!(cube_answers(&ctx, QUERY).await);
+    run(&ctx, "SET synopsis.max_staleness = 0").await;
+    assert!(!cube_answers(&ctx, QUERY).await);
 }
 
 #[tokio::test]

@@ -1,8 +1,12 @@
 //! `cube_refresh` on files. `tests/slt/update.slt` has tables in memory.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::SessionContext;
 
 use crate::common::{error_of, numbers, run, session, texts};
@@ -29,7 +33,9 @@ async fn fitted(folder: &Path, call: &str) -> SessionContext {
     write_month(folder, 2, 600).await;
     let ctx = session();
     declare(&ctx, folder).await;
-    let call = call.replace('…', "sales, [shop, hour, month], measures => [price], name => 'c'");
+    drop(count_rows(&ctx));
+    let source = "(SELECT * REPLACE (counted(hour) AS hour) FROM sales)";
+    let call = call.replace('…', &format!("{source}, [shop, hour, month], measures => [price], name => 'c'"));
     run(&ctx, &format!("SELECT count(*) FROM {call}")).await;
     ctx
 }
@@ -38,15 +44,22 @@ async fn refresh(ctx: &SessionContext) -> Vec<Vec<String>> {
     texts(&run(ctx, "SELECT facts, fresh FROM cube_refresh(c)").await)
 }
 
-/// Makes a file unreadable without changing its size, time or inode, and gives back what undoes that.
-fn spoil(path: &Path) -> impl FnOnce() {
-    let (bytes, modified) = (fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
-    let put = move |bytes: &[u8]| {
-        fs::write(path, bytes).unwrap();
-        File::options().write(true).open(path).unwrap().set_modified(modified).unwrap();
+/// Declares the function `counted`, which gives its argument, and gives how many values it has seen since last asked.
+fn count_rows(ctx: &SessionContext) -> impl Fn() -> usize + use<> {
+    let rows = Arc::new(AtomicUsize::new(0));
+    let seen = Arc::clone(&rows);
+    let count = move |arguments: &[ColumnarValue]| {
+        seen.fetch_add(arguments[0].to_array(1)?.len(), Ordering::SeqCst);
+        Ok(arguments[0].clone())
     };
-    put(&vec![0; bytes.len()]);
-    move || put(&bytes)
+    ctx.register_udf(create_udf(
+        "counted",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Immutable,
+        Arc::new(count),
+    ));
+    move || rows.swap(0, Ordering::SeqCst)
 }
 
 #[tokio::test]
@@ -55,11 +68,10 @@ async fn a_refresh_reads_only_the_new_files() {
         let folder = tempfile::tempdir().unwrap();
         let ctx = fitted(folder.path(), call).await;
         write_month(folder.path(), 3, 300).await;
-        let old_file = folder.path().join("month=1/rows.parquet");
-        let restore = spoil(&old_file);
+        let rows_read = count_rows(&ctx);
         assert_eq!(refresh(&ctx).await, [["1500", "true"]], "{call}");
         assert_eq!(refresh(&ctx).await, [["1500", "true"]], "{call}");
-        restore();
+        assert_eq!(rows_read(), 300, "{call}");
 
         for query in [BY_MONTH, "SELECT shop, count(*), sum(price) FROM {} GROUP BY shop ORDER BY shop"] {
             assert_eq!(
@@ -101,11 +113,9 @@ async fn a_saved_cube_catches_up_once_its_table_is_declared() {
 
     let ctx = session();
     run(&ctx, &format!("CREATE EXTERNAL TABLE c STORED AS CUBE LOCATION '{}'", file.display())).await;
-    assert!(
-        error_of(&ctx, "SELECT * FROM cube_refresh(c)").await.contains("its source, sales, must be declared")
-    );
+    assert!(error_of(&ctx, "SELECT * FROM cube_refresh(c)").await.contains("FROM sales), must be declared"));
     declare(&ctx, folder.path()).await;
-    let old_file = folder.path().join("month=2/rows.parquet");
-    let _spoiled = spoil(&old_file);
+    let rows_read = count_rows(&ctx);
     assert_eq!(refresh(&ctx).await, [["1500", "true"]]);
+    assert_eq!(rows_read(), 300);
 }

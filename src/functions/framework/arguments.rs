@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::call::Call;
 use crate::columns::numbers::expect_numeric;
+use crate::lineage;
 use crate::util::suggest::hint;
 
 /// The declaration of a table function.
@@ -33,6 +34,7 @@ pub(crate) struct Function {
 
 pub(crate) struct Arguments<'a> {
     function: &'static Function,
+    given: Vec<(&'static str, &'a FunctionArg)>,
     unread: Vec<(&'static str, &'a ast::Expr)>,
     pub(crate) context: &'a mut dyn RelationPlannerContext,
 }
@@ -43,7 +45,7 @@ impl<'a> Arguments<'a> {
         given: &'a [FunctionArg],
         context: &'a mut dyn RelationPlannerContext,
     ) -> Result<Self> {
-        let mut arguments = Self { function, unread: vec![], context };
+        let mut arguments = Self { function, given: vec![], unread: vec![], context };
         let mut by_position = function.positional.iter();
         for argument in given {
             let (name, value) = match argument {
@@ -54,6 +56,9 @@ impl<'a> Arguments<'a> {
                     }
                 },
                 FunctionArg::Named { name, arg, .. } => (arguments.known(&name.value)?, arg),
+                FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
+                    (arguments.known(&name.value)?, arg)
+                }
                 FunctionArg::ExprNamed { name, arg, .. } => (arguments.known(&name.to_string())?, arg),
             };
             let FunctionArgExpr::Expr(value) = value else {
@@ -62,6 +67,7 @@ impl<'a> Arguments<'a> {
             if arguments.has(name) {
                 return Err(arguments.error(format!("{name} is given twice")));
             }
+            arguments.given.push((name, argument));
             arguments.unread.push((name, value));
         }
         Ok(arguments)
@@ -102,10 +108,11 @@ impl<'a> Arguments<'a> {
         self.unread.iter().map(|(name, value)| (*name, value.to_string())).collect()
     }
 
-    /// A call of this function, as SQL, with the arguments that are not yet read.
-    pub fn unread_as_call(&self) -> String {
-        let arguments = self.as_written().into_iter().map(|(name, value)| format!("\"{name}\" => {value}"));
-        format!("{}({})", self.function.name, arguments.format(", "))
+    /// A call of this function with the arguments that are not yet read, as they were written.
+    pub fn unread_as_call(&self) -> lineage::Call {
+        let arguments = self.given.iter().filter(|(name, _)| self.has(name)).map(|(_, argument)| argument);
+        let sql = format!("{}({})", self.function.name, arguments.format(", "));
+        lineage::Call::new(sql, self.context.context_provider().options())
     }
 
     /// The argument as it was written.

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, TableReference, project_schema};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
-use crate::exec::{Batches, PassContext, SourceExec};
+use crate::exec::{Batches, OwnTable, PassContext, Scan, SourceExec};
 use crate::fit::Fit;
 
 /// The columns of each batch of a result. They take their names from the call's schema.
@@ -66,18 +65,13 @@ impl Call {
     }
 
     pub fn into_scan(self, function: &'static str) -> Result<LogicalPlan> {
-        let table = provider_as_source(Arc::new(CallTable { function, call: self }));
-        LogicalPlanBuilder::scan(TableReference::bare(function), table, None)?.build()
+        OwnTable::plan(function, CallTable { function, call: self })
     }
 
-    fn start(&self, context: PassContext, projection: Option<Vec<usize>>) -> Batches {
+    fn start(&self, context: PassContext, wanted: Vec<usize>) -> Batches {
         let schema = Arc::clone(&self.schema);
         let batch = move |columns: Result<Vec<ArrayRef>>| {
-            let batch = RecordBatch::try_new(Arc::clone(&schema), columns?)?;
-            Ok(match &projection {
-                Some(projection) => batch.project(projection)?,
-                None => batch,
-            })
+            Ok(RecordBatch::try_new(Arc::clone(&schema), columns?)?.project(&wanted)?)
         };
         (self.run)(context).try_flatten_stream().map(batch).boxed()
     }
@@ -100,30 +94,28 @@ impl fmt::Debug for CallTable {
 }
 
 #[async_trait]
-impl TableProvider for CallTable {
+impl Scan for CallTable {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.call.schema)
     }
 
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
+    fn is_exact(&self) -> bool {
+        false
     }
 
     async fn scan(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
+        columns: Vec<usize>,
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = project_schema(&self.call.schema, projection)?;
-        let (function, call) = (self.function, self.call.clone());
-        let (context, projection) = (PassContext::new(session, limit)?, projection.cloned());
+        let schema = Arc::new(self.call.schema.project(&columns)?);
+        let (function, call, context) = (self.function, self.call.clone(), PassContext::new(session, limit)?);
         Ok(Arc::new(SourceExec::new(
             Self::OPERATOR,
             schema,
             move || vec![("name", function.to_string())],
-            move || call.start(context.clone(), projection.clone()),
+            move || call.start(context.clone(), columns.clone()),
         )))
     }
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod arguments;
 pub(super) mod call;
+mod computed_columns;
 pub(super) mod fit;
 pub(super) mod predictors;
 pub(super) mod report;

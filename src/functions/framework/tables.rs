@@ -15,10 +15,11 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, TableFactor};
 use futures::FutureExt;
+use itertools::Itertools;
 
 use super::arguments::{Arguments, string_literal};
 use crate::columns::numbers::value_type;
-use crate::cube::{CellQuery, Cube, CubeTable};
+use crate::cube::{CellQuery, Cube, CubeTable, Detail};
 use crate::exec::state_of;
 use crate::util::suggest::hint;
 
@@ -100,25 +101,22 @@ impl Arguments<'_> {
         let as_fitted = |name: &String| table.schema().columns_with_unqualified_name(name).pop();
         let weight = self.weight(table.schema())?.or_else(|| cube.source.weight.as_ref().and_then(as_fitted));
 
-        let mut fields = cube.columns.dimension_fields();
-        let dimensions = fields.len();
-        fields.extend(cube.columns.measures.iter().filter(|_| with_measures).cloned());
-        let mut columns: Vec<Column> =
-            fields.iter().map(|field| Column::new_unqualified(field.name())).collect();
-        let members = self.members_in(&table, &fields)?.into_iter().zip(&columns);
-        let mut exprs: Vec<Expr> = members.map(|(member, column)| member.alias(&column.name)).collect();
+        let measures = if with_measures { cube.columns.measures.as_slice() } else { &[] };
+        let dimensions = cube.columns.dimension_fields();
+        let fields = dimensions.iter().chain(measures).unique_by(|field| field.name()).cloned().collect_vec();
+        let members = self.members_in(&table, &fields)?.into_iter().zip(&fields);
+        let mut exprs: Vec<Expr> = members.map(|(member, field)| member.alias(field.name())).collect();
         let weight = weight.map(|weight| {
-            let column = Column::new_unqualified(&weight.name);
-            exprs.extend((!columns.contains(&column)).then(|| Expr::Column(weight).alias(&column.name)));
+            let (column, is_new) =
+                (Column::new_unqualified(&weight.name), fields.iter().all(|own| *own.name() != weight.name));
+            exprs.extend(is_new.then(|| Expr::Column(weight).alias(&column.name)));
             column
         });
-        let measures = columns.split_off(dimensions);
-        CellQuery::new(
-            LogicalPlanBuilder::from(table.plan).project(exprs)?.build()?,
-            columns,
-            measures,
-            weight,
-        )
+        let columns =
+            |fields: &[FieldRef]| fields.iter().map(|field| Column::new_unqualified(field.name())).collect();
+        let table = LogicalPlanBuilder::from(table.plan).project(exprs)?.build()?;
+        let cells = CellQuery::new(table, columns(&dimensions), columns(measures), weight)?;
+        Ok(CellQuery { detail: Detail::Like(cube.columns.clone()), ..cells })
     }
 
     /// The columns of `table` that stand for a cube's columns, in the cube's types.
