@@ -9,8 +9,8 @@ mod fitted;
 mod location;
 mod method;
 mod read_cells;
-mod study;
 mod shape_cells;
+mod study;
 mod survey;
 mod table;
 

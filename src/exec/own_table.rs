@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -37,6 +38,13 @@ impl OwnTable {
     pub fn plan(name: &str, table: impl Scan) -> Result<LogicalPlan> {
         let source = provider_as_source(Arc::new(Self(Box::new(table))));
         LogicalPlanBuilder::scan(TableReference::bare(name), source, None)?.build()
+    }
+
+    /// As [`Self::plan`], under a name that starts with `name` and that no other scan has. DataFusion takes scans with
+    /// one name and the same columns to be the same, and would then run only one of two subqueries.
+    pub fn plan_apart(name: &str, table: impl Scan) -> Result<LogicalPlan> {
+        static SCANS: AtomicU64 = AtomicU64::new(0);
+        Self::plan(&format!("{name}#{}", SCANS.fetch_add(1, Ordering::Relaxed)), table)
     }
 
     /// The table, if it is a `T`.

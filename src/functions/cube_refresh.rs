@@ -64,7 +64,8 @@ async fn caught_up(cube: &Arc<Cube>, context: &PassContext) -> Result<Arc<Cube>>
     let tables = ScannedTable::all(&fit.cells.table, state.config_options())?;
     let changed =
         izip!(&cube.source.tables, &now.tables, &tables).filter(|(then, now, _)| !then.is_same(now));
-    if now.has_same_plan(&cube.source) && cube.statistics()?.check_updatable().is_ok()
+    if now.has_same_plan(&cube.source)
+        && cube.statistics()?.check_updatable().is_ok()
         && let Ok((then, grown, table)) = changed.exactly_one().map_err(drop)
         && adds_rows_of(&fit.cells.table, table)?
         && let Some(narrowed) = grown.showing_only_files_since(then, table, state).await?

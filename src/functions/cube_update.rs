@@ -33,7 +33,7 @@ async fn run((table, cells): (CubeTable, CellQuery), context: PassContext) -> Re
     let added = cells.read_facts(&context).await?;
     loop {
         let old = table.cube_with_same_columns()?;
-old.statistics()?.check_updatable().map_err(from_numerics)?;
+        old.statistics()?.check_updatable().map_err(from_numerics)?;
         let new = with_cells(Arc::clone(&old), added.clone(), old.source.updated(), &context).await?;
         if table.advance(context.state(), old, Arc::clone(&new)).await? {
             return cubes::rows(vec![(Some(table.name().to_string()), new)], &context).await;

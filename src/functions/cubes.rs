@@ -111,8 +111,8 @@ pub(super) async fn rows(cubes: Vec<(Option<String>, Arc<Cube>)>, context: &Pass
     let row = |(name, cube): (Option<String>, Arc<Cube>)| async move {
         let measured = Arc::clone(&cube);
         let bytes = compute(move |_| measured.file_size()).await?;
-let fresh = is_fresh(&cube, context).await;
-Result::<_>::Ok(Row { name, statistics: cube.statistics()?, cube, bytes, fresh })
+        let fresh = is_fresh(&cube, context).await;
+        Result::<_>::Ok(Row { name, statistics: cube.statistics()?, cube, bytes, fresh })
     };
     let threads = context.state().config().target_partitions();
     let rows: Vec<Row> = stream::iter(cubes).map(row).buffered(threads).try_collect().await?;

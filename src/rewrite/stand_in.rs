@@ -25,7 +25,7 @@ pub(super) fn numbered<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Sc
 
 /// A scan of `table` that has the columns of `schema`, by position.
 pub(super) fn stand_in(name: &str, table: impl Scan, schema: &DFSchema) -> Result<LogicalPlan> {
-    renamed(OwnTable::plan(name, table)?, schema)
+    renamed(OwnTable::plan_apart(name, table)?, schema)
 }
 
 pub(super) fn renamed(input: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {

@@ -9,7 +9,7 @@ use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
@@ -65,7 +65,9 @@ impl Call {
     }
 
     pub fn into_scan(self, function: &'static str) -> Result<LogicalPlan> {
-        OwnTable::plan(function, CallTable { function, call: self })
+        LogicalPlanBuilder::from(OwnTable::plan_apart(function, CallTable { function, call: self })?)
+            .alias(function)?
+            .build()
     }
 
     fn start(&self, context: PassContext, wanted: Vec<usize>) -> Batches {

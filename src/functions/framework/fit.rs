@@ -39,12 +39,12 @@ impl FitArguments {
     /// Reads `table`, `dims`, `measures`, `weight`, `name` and `replace`, before any other argument.
     pub fn new(arguments: &mut Arguments) -> Result<Self> {
         Self::over("dims", arguments)
-}
+    }
 
-/// The same, for a function that has another name for `dims`.
-pub fn over(dims: &str, arguments: &mut Arguments) -> Result<Self> {
-Self::read(dims, arguments, false)
-}
+    /// The same, for a function that has another name for `dims`.
+    pub fn over(dims: &str, arguments: &mut Arguments) -> Result<Self> {
+        Self::read(dims, arguments, false)
+    }
 
     /// As [`Self::new`], but without `dims` the fit picks from all columns.
     pub fn with_optional_dims(arguments: &mut Arguments) -> Result<Self> {
@@ -82,17 +82,19 @@ Self::read(dims, arguments, false)
         let cells = CellQuery::new(table.plan, dimensions, measures, weight);
         let cells = cells.map_err(|error| arguments.error(error.message()))?;
         Ok(Self { cells, picks_columns, table: table.sql, call, destination, study: None })
-}
+    }
 
-pub fn with_study(self, study: Study) -> Self {
-Self { study: Some(study), ..self }
-}
+    pub fn with_study(self, study: Study) -> Self {
+        Self { study: Some(study), ..self }
+    }
 
     pub fn call(self, method: Method, schema: Schema, present: Present) -> Call {
         let fit = Fit {
             cells: self.cells,
             picks_columns: self.picks_columns,
-            method, study: self.study, table: self.table,
+            method,
+            study: self.study,
+            table: self.table,
             call: Some(self.call),
         };
         Call::new(schema, (fit.clone(), self.destination, present), run).with_fit(fit)
@@ -129,7 +131,8 @@ pub(crate) async fn plan_again(call: &lineage::Call, context: &PassContext) -> R
     let plan =
         OptionFuture::from(statement.map(|statement| context.state().statement_to_plan(statement))).await;
     if let Some(plan) = plan.transpose()?
-        && let [scan] = plan.inputs().as_slice()
+        && let [alias] = plan.inputs().as_slice()
+        && let [scan] = alias.inputs().as_slice()
         && let Some(fit) = OwnTable::scanned_by::<CallTable>(scan).and_then(|table| table.call.fit.as_ref())
         && !reads(&fit.cells.table, |table| OwnTable::of::<CallTable>(table).is_some())?
     {
