@@ -43,8 +43,15 @@ impl Cube {
             || table.schema().columns().into_iter().filter(|own| Some(own) != weight.as_ref()).collect();
         let dimensions = if picks_columns { all_but_weight() } else { dimensions };
         let cells = CellQuery::new(table, dimensions, measures, weight)?;
-        let fit =
-            Fit { cells, picks_columns, method, study: None, table: "a DataFrame".to_string(), call: None };
+        let fit = Fit {
+            cells,
+            picks_columns,
+            keeps_spread: true,
+            method,
+            study: None,
+            table: "a DataFrame".to_string(),
+            call: None,
+        };
         fit.run(&PassContext::new(&state, None)?).await.map(Self)
     }
 

@@ -14,6 +14,8 @@ pub(crate) struct Fit {
     pub cells: CellQuery,
     /// Whether the dimensions are all of the table's columns, for the fit to pick from.
     pub picks_columns: bool,
+    /// Whether a fit to a size may keep the squares and extremes of its measures.
+    pub keeps_spread: bool,
     pub method: Method,
     pub study: Option<Study>,
     /// The table, as SQL.
@@ -38,6 +40,7 @@ impl Fit {
                 bytes,
                 picks_dimensions: self.picks_columns,
                 picks_measures,
+                keeps_spread: self.keeps_spread,
                 exact,
             });
         }

@@ -21,6 +21,7 @@
 
 #![warn(missing_docs)]
 
+mod advice;
 mod api;
 mod catalog;
 #[cfg(feature = "cli")]

@@ -47,6 +47,8 @@ pub(crate) struct Allowance {
     /// Whether the query's dimensions are only candidates.
     pub picks_dimensions: bool,
     pub picks_measures: bool,
+    /// Whether measures may have squares and extremes.
+    pub keeps_spread: bool,
     /// The dimensions that keep every value.
     pub exact: Vec<Column>,
 }

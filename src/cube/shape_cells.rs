@@ -58,8 +58,9 @@ impl CellQuery {
     async fn read_within(&self, allowance: &Allowance, context: &PassContext) -> Result<(Columns, Cells)> {
         let is_listed = |column: &Column| !allowance.picks_dimensions || allowance.exact.contains(column);
         let field = |column: &Column| self.field(column);
+        let has_spread = |query: &Self| allowance.keeps_spread && query.measures.len() <= MOST_WITH_SPREAD;
         let is_open = |column: &Column| match field(column) {
-            Ok(_) if self.measures.contains(column) && self.measures.len() <= MOST_WITH_SPREAD => true,
+            Ok(_) if self.measures.contains(column) && has_spread(self) => true,
             Ok(field) if allowance.picks_dimensions => is_surveyed(field.data_type()),
             Ok(field) => may_be_binned(field.data_type(), true) && !allowance.exact.contains(column),
             Err(_) => false,
@@ -129,7 +130,7 @@ impl CellQuery {
         let centre = |column: &Column| {
             field(column).map(|field| profile(column).map_or(0.0, |own| middle(own, field.data_type())))
         };
-        let centres: Vec<f64> = match query.measures.len() <= MOST_WITH_SPREAD {
+        let centres: Vec<f64> = match has_spread(&query) {
             true => query.measures.iter().map(centre).collect::<Result<_>>()?,
             false => vec![],
         };

@@ -76,6 +76,11 @@ impl SourceExec {
         Self::of_batches(self.name, schema, move || describe(), batches).estimated_by(self.estimators.clone())
     }
 
+    /// One of the values that `EXPLAIN` shows.
+    pub fn property(&self, name: &str) -> Option<String> {
+        (self.describe)().into_iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
     pub fn has_at_most(&self, most: f64) -> bool {
         matches!(self.rows, Precision::Exact(rows) if rows as f64 <= most)
     }

@@ -14,6 +14,7 @@ use tonic::Status;
 use super::expiring::{Expiring, Id};
 use super::guard;
 use super::wire::external;
+use crate::rewrite::QueryLog;
 
 const MAX_SESSIONS: usize = 4096;
 /// Clients whose sessions are gone are remembered this long, to be told so.
@@ -82,8 +83,11 @@ pub(super) struct Clients {
 
 impl Clients {
     pub fn new(ctx: &SessionContext, idle_timeout: Duration) -> Self {
+        // All clients share the defaults, and none may see another's queries.
+        let mut state = ctx.state();
+        state.config_mut().set_extension(Arc::new(QueryLog::default()));
         Self {
-            defaults: Session::of(ctx),
+            defaults: Session::of(&SessionContext::new_with_state(state)),
             own: Expiring::new(MAX_SESSIONS, idle_timeout),
             changed: Expiring::new(REMEMBERED.0, REMEMBERED.1),
             changing: tokio::sync::Mutex::default(),
@@ -115,7 +119,11 @@ impl Clients {
             )));
         };
         let _changing = self.changing.lock().await;
-        let ctx = self.own.get(client).unwrap_or_else(|| Arc::clone(&self.defaults)).context();
+        let ctx = self.own.get(client).map(|own| own.context()).unwrap_or_else(|| {
+            let ctx = self.defaults.context();
+            ctx.state_ref().write().config_mut().set_extension(QueryLog::open());
+            ctx
+        });
         ctx.execute_logical_plan(statement).await?;
         let session = Session::of(&ctx);
         guard::check_limits(session.state.config_options(), self.defaults.state.config_options())?;

@@ -94,10 +94,11 @@ impl Service {
     }
 
     async fn plan(&self, client: Option<Id>, sql: &str, values: Row) -> Result<Planned> {
-        let session = self.session(client)?;
+        let (session, started) = (self.session(client)?, std::time::Instant::now());
         let state = session.lend();
         let plan = parameters::bind(statement::logical_plan(sql, &state, &self.folders).await?, values)?;
-        Planned::new(statement::resolve_execute(plan, &session).await?, &state, Arc::clone(&session)).await
+        let plan = statement::resolve_execute(plan, &session).await?;
+        Ok(Planned::new(plan, &state, Arc::clone(&session)).await?.logged(sql, started))
     }
 
     /// The schemas of the result and of the parameters, as far as they are known before any are bound.

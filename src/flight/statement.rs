@@ -1,6 +1,7 @@
 //! From a client's SQL to a statement that is ready to run. Nothing here has an effect, up to `run`.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -24,6 +25,7 @@ use super::files::Folders;
 use super::{guard, wire};
 use crate::catalog::Host;
 use crate::functions::CallTable;
+use crate::rewrite::LoggedCall;
 use crate::statement::{check_loses_nothing, dialect, letter_case, parameters, parse_statements};
 
 pub(super) const MAX_SQL_BYTES: usize = 4_000_000;
@@ -84,6 +86,7 @@ pub(super) struct Planned {
     /// The result's schema as it is sent.
     pub schema: SchemaRef,
     pub counts_rows: bool,
+    call: Option<LoggedCall>,
 }
 
 impl Planned {
@@ -111,7 +114,15 @@ impl Planned {
             Work::Write(LogicalPlan::Ddl(_)) | Work::Session(_) => Schema::empty(),
             Work::Write(plan) => wire::result_schema(plan.schema().as_arrow(), &[]),
         };
-        Ok(Self { work, session, schema: Arc::new(schema), counts_rows })
+        Ok(Self { work, session, schema: Arc::new(schema), counts_rows, call: None })
+    }
+
+    /// Enters a query in the client's log once it has run.
+    pub fn logged(mut self, sql: &str, started: Instant) -> Self {
+        if let Work::Query(plan) = &self.work {
+            self.call = LoggedCall::new(|| sql.to_string(), started, plan.as_ref(), &self.session.state);
+        }
+        self
     }
 
     /// Whether a client may run this for its effect, and never read its result.
@@ -127,11 +138,15 @@ impl Planned {
         clients: &Clients,
         workers: &Handle,
     ) -> Result<SendableRecordBatchStream> {
-        let Self { work, session, schema, .. } = self;
+        let Self { work, session, schema, call, .. } = self;
         let task = Arc::clone(&session.task);
         match work {
-            Work::Query(plan) if is_small(&plan)? => execute_stream(plan, task),
-            Work::Query(plan) => Ok(run_on(workers, plan.schema(), async { execute_stream(plan, task) })),
+            Work::Query(plan) if is_small(&plan)? => {
+                Ok(LoggedCall::until_the_end_of(call, execute_stream(plan, task)?))
+            }
+            Work::Query(plan) => Ok(run_on(workers, plan.schema(), async {
+                Ok(LoggedCall::until_the_end_of(call, execute_stream(plan, task)?))
+            })),
             Work::Write(plan) => Ok(run_on(workers, schema, async move {
                 session.context().execute_logical_plan(plan).await?.execute_stream().await
             })),

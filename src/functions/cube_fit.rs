@@ -16,12 +16,13 @@ pub(super) const FUNCTION: Function = Function {
     example: "cube_fit(flights, [origin, month, hour], max_bytes => 100000, exact => [[origin, hour]], \
               name => 'flights_cube')",
     positional: &["table", "dims"],
-    options: &["measures", "weight", "name", "replace", "seed", "max_bytes", "max_error", "exact"],
+    options: &["measures", "weight", "name", "replace", "seed", "max_bytes", "max_error", "exact", "spread"],
     plan,
 };
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let fit = FitArguments::with_optional_dims(arguments)?;
+    let mut fit = FitArguments::with_optional_dims(arguments)?;
+    fit.keeps_spread = arguments.flag("spread")?.unwrap_or(true);
     let goal = match (arguments.count("max_bytes")?, arguments.number("max_error")?) {
         (None, None) => Goal::Default,
         (Some(bytes), None) => Goal::Bytes(bytes),

@@ -4,12 +4,15 @@
 //! named options or subqueries. A function reads its [`Arguments`] and returns a [`Call`](framework::Call), which
 //! does the work only when the query executes.
 
+mod cube_advise;
 mod cube_assign;
+mod cube_build;
 mod cube_cells;
 mod cube_check;
 mod cube_compare;
 mod cube_effects;
 mod cube_fit;
+mod cube_log;
 mod cube_outliers;
 mod cube_profiles;
 mod cube_refresh;
@@ -37,7 +40,10 @@ use framework::{Arguments, Function};
 pub use squash::{SquashColumns, squash};
 
 const FUNCTIONS: &[Function] = &[
+    cube_advise::FUNCTION,
     cube_assign::FUNCTION,
+    cube_build::FUNCTION,
+    cube_log::FUNCTION,
     cube_cells::FUNCTION,
     cube_fit::FUNCTION,
     cube_check::FUNCTION,

@@ -8,6 +8,7 @@ mod shared_table;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -26,7 +27,8 @@ use crate::api::Cube;
 use crate::exec::{Progress, Stage, estimating_cubes};
 use crate::extension::Extension;
 use crate::files::{self, Warnings};
-use crate::statement::{check_loses_nothing, dialect, letter_case, parameters, parse_statements};
+use crate::rewrite::{LoggedCall, QueryLog};
+use crate::statement::{as_text, check_loses_nothing, dialect, letter_case, parameters, parse_statements};
 pub use advice::with_advice;
 use shared_table::{HashOfContents, SharedTable};
 
@@ -71,7 +73,7 @@ impl Session {
         if let Some(bytes) = memory_limit {
             runtime = runtime.with_memory_limit(bytes, 1.0);
         }
-        let config = SessionConfig::new().with_information_schema(true);
+        let config = SessionConfig::new().with_information_schema(true).with_extension(QueryLog::open());
         let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
         files::register(&ctx);
 
@@ -158,6 +160,7 @@ impl Session {
         tokens: Vec<TokenWithSpan>,
         values: Vec<ScalarValue>,
     ) -> Result<Answer> {
+        let (started, words) = (Instant::now(), tokens.clone());
         let statements = parse_statements(tokens.clone(), self.state.config_options())?;
         let statement = match <[_; 1]>::try_from(statements) {
             Ok([statement]) => statement,
@@ -174,9 +177,15 @@ impl Session {
             *self = Self::of(self.ctx.clone());
         }
         let plan = self.state.create_physical_plan(&plan).await?;
+        let call = LoggedCall::new(
+            || as_text(words.iter().map(|word| &word.token)),
+            started,
+            plan.as_ref(),
+            &self.state,
+        );
         Ok(Answer {
             estimators: estimating_cubes(plan.as_ref()),
-            stream: Progress::execute(plan, Arc::clone(&self.task))?,
+            stream: LoggedCall::until_the_end_of(call, Progress::execute(plan, Arc::clone(&self.task))?),
         })
     }
 }

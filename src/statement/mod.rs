@@ -10,6 +10,7 @@ mod list_aliases;
 #[cfg(any(feature = "cli", feature = "flight"))]
 pub(crate) mod parameters;
 mod row_changes;
+mod text;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
@@ -21,6 +22,7 @@ pub use depth::STACK_BYTES;
 pub use destructive_ddl::check_loses_nothing;
 pub(crate) use list_aliases::ALIASED;
 pub(crate) use row_changes::GuardRowChanges;
+pub(crate) use text::as_text;
 
 /// The SQL dialect that the settings name.
 pub fn dialect(options: &ConfigOptions) -> Box<dyn Dialect> {

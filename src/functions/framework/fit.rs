@@ -29,6 +29,7 @@ type Present = fn(Option<String>, Arc<Cube>, PassContext) -> BoxFuture<'static, 
 pub(crate) struct FitArguments {
     pub cells: CellQuery,
     picks_columns: bool,
+    pub keeps_spread: bool,
     table: String,
     call: lineage::Call,
     destination: Option<Destination>,
@@ -81,7 +82,15 @@ impl FitArguments {
         let measures = arguments.computed_columns("measures", &mut table.plan)?.unwrap_or_default();
         let cells = CellQuery::new(table.plan, dimensions, measures, weight);
         let cells = cells.map_err(|error| arguments.error(error.message()))?;
-        Ok(Self { cells, picks_columns, table: table.sql, call, destination, study: None })
+        Ok(Self {
+            cells,
+            picks_columns,
+            keeps_spread: true,
+            table: table.sql,
+            call,
+            destination,
+            study: None,
+        })
     }
 
     pub fn with_study(self, study: Study) -> Self {
@@ -92,6 +101,7 @@ impl FitArguments {
         let fit = Fit {
             cells: self.cells,
             picks_columns: self.picks_columns,
+            keeps_spread: self.keeps_spread,
             method,
             study: self.study,
             table: self.table,

@@ -5,6 +5,7 @@ pub(super) mod call;
 mod computed_columns;
 pub(super) mod fit;
 pub(super) mod predictors;
+pub(super) mod queries;
 pub(super) mod report;
 pub(super) mod tables;
 

@@ -136,7 +136,7 @@ impl Arguments<'_> {
         fields.iter().map(member).collect()
     }
 
-    fn plan_table(&mut self, name: &str, written: &ast::Expr) -> Result<LogicalPlan> {
+    pub fn plan_table(&mut self, name: &str, written: &ast::Expr) -> Result<LogicalPlan> {
         match (written, string_literal(written)) {
             (ast::Expr::Subquery(query), _) => {
                 let subquery = query.clone();

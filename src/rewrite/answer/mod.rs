@@ -35,5 +35,6 @@ mod units;
 
 pub(super) use finish::HALF_A_FACT;
 pub(super) use plan::{Answer, Estimates, Purpose, Shape, plan};
-pub(super) use query::{Query, as_aggregate, as_call, find_scan, obstacle};
+pub(super) use query::{Query, find_scan, obstacle};
+pub(crate) use query::{as_aggregate, as_call};
 pub(super) use scan::{OPERATOR, PLANNED_ROWS};

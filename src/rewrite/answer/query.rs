@@ -47,7 +47,7 @@ impl Query<'_> {
     }
 }
 
-pub(in crate::rewrite) fn as_call(expr: &Expr) -> Option<&AggregateFunction> {
+pub(crate) fn as_call(expr: &Expr) -> Option<&AggregateFunction> {
     match expr {
         Expr::Alias(alias) => as_call(&alias.expr),
         Expr::AggregateFunction(call) => Some(call),
@@ -65,7 +65,7 @@ pub(super) fn is_blind_to_repeats(call: &AggregateFunction) -> bool {
 }
 
 /// `SELECT DISTINCT` is a grouping by all columns.
-pub(in crate::rewrite) fn as_aggregate(node: &LogicalPlan) -> Result<Option<Cow<'_, Aggregate>>> {
+pub(crate) fn as_aggregate(node: &LogicalPlan) -> Result<Option<Cow<'_, Aggregate>>> {
     Ok(match node {
         LogicalPlan::Aggregate(aggregate) => Some(Cow::Borrowed(aggregate)),
         LogicalPlan::Distinct(Distinct::All(input)) => {

@@ -13,21 +13,21 @@ use datafusion::physical_plan::{
 
 #[derive(Debug)]
 pub(super) struct FallbackExec {
-    reason: String,
+    pub reasons: Vec<String>,
     input: Arc<dyn ExecutionPlan>,
 }
 
 impl FallbackExec {
-    pub fn new(reason: String, input: Arc<dyn ExecutionPlan>) -> Self {
-        Self { reason, input }
+    pub fn new(reasons: Vec<String>, input: Arc<dyn ExecutionPlan>) -> Self {
+        Self { reasons, input }
     }
 }
 
 impl DisplayAs for FallbackExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         match format {
-            DisplayFormatType::TreeRender => write!(f, "reason={}", self.reason),
-            _ => write!(f, "{}: {}", self.name(), self.reason),
+            DisplayFormatType::TreeRender => write!(f, "reason={}", self.reasons.join("; ")),
+            _ => write!(f, "{}: {}", self.name(), self.reasons.join("; ")),
         }
     }
 }
@@ -64,7 +64,7 @@ impl ExecutionPlan for FallbackExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(self.reason.clone(), Arc::clone(&children[0]))))
+        Ok(Arc::new(Self::new(self.reasons.clone(), Arc::clone(&children[0]))))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

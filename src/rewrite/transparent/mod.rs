@@ -11,6 +11,14 @@
 
 mod deferred;
 mod fallback_exec;
+#[cfg(any(feature = "cli", feature = "flight"))]
+mod logged_call;
+mod outcome;
+mod query_log;
 mod substitute;
 
 pub(super) use deferred::{RULE, defer};
+#[cfg(any(feature = "cli", feature = "flight"))]
+pub(crate) use logged_call::LoggedCall;
+pub(crate) use outcome::Outcome;
+pub(crate) use query_log::{Logged, QueryLog};

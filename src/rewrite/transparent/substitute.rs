@@ -102,7 +102,7 @@ impl<'a> Substitution<'a> {
         if self.reasons.is_empty() {
             plan
         } else {
-            Arc::new(FallbackExec::new(self.reasons.iter().unique().join("; "), plan))
+            Arc::new(FallbackExec::new(self.reasons.iter().unique().cloned().collect(), plan))
         }
     }
 

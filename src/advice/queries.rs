@@ -1,0 +1,40 @@
+//! Queries that arrive as text.
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use datafusion::common::{Result, exec_datafusion_err, plan_err};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::Tokenizer;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use crate::exec::PassContext;
+use crate::statement::{dialect, parse_statements};
+
+/// Plans one query. Any other statement is refused, and nothing is run.
+pub(crate) async fn plan_query(sql: &str, context: &PassContext) -> Result<LogicalPlan> {
+    let options = context.state().config_options();
+    let tokens = Tokenizer::new(dialect(options).as_ref(), sql).tokenize_with_location();
+    let statements = parse_statements(tokens.map_err(ParserError::from)?, options)?;
+    let is_query = |statement: &Statement| matches!(statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)));
+    let Some(query) = statements.into_iter().exactly_one().ok().filter(is_query) else {
+        return plan_err!("it is not one query");
+    };
+    match context.state().statement_to_plan(query).await? {
+        LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => plan_err!("it is not one query"),
+        plan => Ok(plan),
+    }
+}
+
+/// The one row of a query whose columns are all counts.
+pub(crate) async fn numbers(sql: &str, context: &PassContext) -> Result<Vec<usize>> {
+    let batches: Vec<_> = context.run(&plan_query(sql, context).await?).await?.try_collect().await?;
+    let row = batches
+        .iter()
+        .find(|batch| batch.num_rows() > 0)
+        .ok_or_else(|| exec_datafusion_err!("{sql} gave no row"))?;
+    Ok(row.columns().iter().map(|column| column.as_primitive::<Int64Type>().value(0) as usize).collect())
+}
