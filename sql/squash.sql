@@ -30,5 +30,12 @@ JOIN glm_fit(small, defaulted, [debt, income, home], family => 'binomial', weigh
 -- 5. What was lost, beside samples of the same size.
 SELECT * FROM squash_report(loans, small, response => defaulted, family => 'binomial');
 
--- 6. Real rows instead of pseudo-points.
+-- 6. Zeros keep their exact share, and so does each level of a factor, without a stratum for each combination.
+CREATE TABLE accounts AS
+SELECT *, greatest(income - 80, 0) AS savings, 'branch ' || floor(40 * random()) AS branch FROM loans;
+
+SELECT * FROM squash_report(accounts, (SELECT * FROM squash(accounts, 3, factors => [branch, home], points => 1000)))
+WHERE statistic IN ('effective sample size', 'share of 0', 'distance');
+
+-- 7. Real rows instead of pseudo-points.
 SELECT * FROM squash(loans, 2, columns => [debt, income], method => 'subset', points => 6);

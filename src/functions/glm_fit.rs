@@ -7,7 +7,6 @@ use itertools::{Itertools, chain};
 use synopsis_numerics::glm::{Family, Fit, Flaw, Link, ResponseModel, Term};
 
 use super::framework::call::{Rows, one_batch};
-pub(super) use super::framework::predictors::is_number;
 use super::framework::report::{Cell, Report};
 use super::framework::{Arguments, Call, Function};
 use crate::columns::numbers::value_type;

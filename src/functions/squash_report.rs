@@ -1,15 +1,16 @@
 //! `squash_report(table, squashed)`: what a squashed table gets wrong, beside samples of its size.
 
 use datafusion::common::{Result, resources_err};
+use datafusion::logical_expr::{Expr, cast, ident};
 use itertools::Itertools;
 use synopsis_numerics::DEFAULT_SEED;
 use synopsis_numerics::squash::Options;
 
 use super::framework::call::{Rows, one_batch};
+use super::framework::predictors::is_number;
 use super::framework::report::{Cell, Report};
 use super::framework::{Arguments, Call, Function};
-use super::glm_fit::is_number;
-use super::squash::Roles;
+use super::squash::{Roles, SquashColumns};
 use crate::columns::numbers::value_type;
 use crate::exec::PassContext;
 use crate::regression::Regression;
@@ -24,6 +25,7 @@ pub(super) const FUNCTION: Function = Function {
     plan,
 };
 
+/// The order that suits most models, and so the one that most tables are squashed at.
 const DEFAULT_ORDER: usize = 3;
 
 #[derive(Clone)]
@@ -43,6 +45,7 @@ fn report() -> Report<Line> {
         ("squashed", Cell::Number(|line| line.values[0])),
         ("random", Cell::Number(|line| line.values[1])),
         ("stratified", Cell::Number(|line| *line.values.get(2)?)),
+        ("table_share", Cell::Number(|line| line.table_share)),
     ])
 }
 
@@ -59,7 +62,7 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 
     let continuous = arguments.continuous(schema)?;
     let names = shared.iter().map(|field| field.name().clone());
-    let roles = Roles::new(names, table.schema(), continuous, None)?;
+    let roles = Roles::new(names, table.schema(), &SquashColumns { continuous, ..SquashColumns::default() })?;
     let regression = match arguments.response(schema)? {
         None => None,
         Some(response) => {
@@ -85,14 +88,19 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
 
 async fn run(request: Request, context: PassContext) -> Result<Rows> {
     let Request { table, squashed, roles, order, seed, regression } = request;
-    let table = table.select(&context, by_name(roles.names())).await?;
-    let squashed = squashed.select(&context, by_name(roles.names())).await?;
-    let (continuous, strata) = roles.settle(&context, &table).await?;
+    let table = table.select(&context, roles.values()).await?;
+    let (continuous, categorical) = roles.settle(&context, &table).await?;
+    // Categories are compared in the table's own types, and pseudo-points are left unrounded.
+    let in_both = |(name, typed): (String, Expr)| match categorical.contains(&name) {
+        true => table.data_type(&name).map(|data_type| (name, cast(typed, data_type))),
+        false => Ok((name.clone(), ident(name))),
+    };
+    let squashed = squashed.select(&context, roles.values().into_iter().map(in_both).try_collect()?).await?;
     let highest = Options::new(1).highest_order(continuous.len(), context.settings().max_moments);
     if order.is_some_and(|order| order > highest) {
         return resources_err!("squash_report: these columns have too many moments. Use order => {highest}");
     }
     let order = order.unwrap_or(DEFAULT_ORDER.min(highest));
-    let comparison = Comparison { table, squashed, continuous, strata, order, seed, regression };
+    let comparison = Comparison { table, squashed, continuous, categorical, order, seed, regression };
     Ok(one_batch(report().columns(&comparison.lines(&context).await?)))
 }

@@ -9,19 +9,17 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use crate::columns::numbers::value_type;
-
 /// The number of words that a value needs beside its `DOUBLE`.
 pub(super) fn words(data_type: &DataType) -> usize {
-    match value_type(data_type) {
+    match data_type {
         DataType::Float64 => 0,
         other => other.primitive_width().unwrap_or(0) / size_of::<u64>(),
     }
 }
 
 /// A column for each word.
-pub(super) fn pack(column: &ArrayRef) -> Result<Vec<Vec<f64>>> {
-    let (words, data) = (words(column.data_type()), cast(column, value_type(column.data_type()))?.to_data());
+pub(super) fn pack(column: &ArrayRef) -> Vec<Vec<f64>> {
+    let (words, data) = (words(column.data_type()), column.to_data());
     let word = |word: usize| {
         let all = &data.buffers()[0].typed_data::<f64>()[data.offset() * words..][..data.len() * words];
         let values = all.chunks_exact(words).map(|value| value[word]);
@@ -31,7 +29,7 @@ pub(super) fn pack(column: &ArrayRef) -> Result<Vec<Vec<f64>>> {
             None => values.collect(),
         }
     };
-    Ok((0..words).map(word).collect())
+    (0..words).map(word).collect()
 }
 
 /// The column of this type that has the `rounded` values, from its `words` row by row.
@@ -39,7 +37,7 @@ pub(super) fn unpack(data_type: &DataType, rounded: Float64Array, words: Vec<f64
     let values: ArrayRef = match words.is_empty() {
         true => Arc::new(rounded),
         false => {
-            let data = ArrayData::builder(value_type(data_type).clone()).len(rounded.len());
+            let data = ArrayData::builder(data_type.clone()).len(rounded.len());
             let data = data.nulls(rounded.nulls().cloned()).add_buffer(Buffer::from_vec(words));
             make_array(data.align_buffers(true).build()?)
         }

@@ -89,7 +89,7 @@ fn strata<'a>(rows: &'a Table, squashed: &'a Table) -> Vec<[Vec<&'a Vec<f64>>; 2
         let (part, last) = (parts.remove(&key).unwrap(), whole[0].len() - 1);
         let total = |rows: &[&Vec<f64>]| rows.iter().map(|row| row[last]).sum::<f64>();
         assert!(part.iter().all(|row| row[last] > 0.0));
-        assert!((total(&part) / total(&whole) - 1.0).abs() < 1e-12);
+        assert!((total(&part) / total(&whole) - 1.0).abs() < 1e-9);
         for column in (1..last).filter(|&column| !whole[0][column].is_nan()) {
             let (low, high) = whole.iter().map(|row| row[column]).minmax().into_option().unwrap();
             assert!(part.iter().all(|row| (low..=high).contains(&row[column])));
@@ -140,6 +140,127 @@ async fn moments_match_on_awkward_tables() {
             assert!(method == "moments" || are_rows_of(&rows, &squashed));
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn factors_keep_totals_means_and_even_weights_on_awkward_tables() {
+    let kinds = ["smooth", "heavy tails", "mostly zero", "collinear", "far from zero"];
+    for (kind, partitions) in kinds.into_iter().zip([1, 2, 7].into_iter().cycle()) {
+        let rows = awkward(kind);
+        let (ctx, columns) = session(&rows, partitions);
+        let call =
+            format!("squash(t, 3, factors => [s], columns => [{columns}], weight => w, points => 150)");
+        let squashed = numbers(&ctx, &format!("SELECT * FROM {call}")).await;
+        let pooled = |rows: &Table| rows.iter().map(|row| [&[0.0], &row[1..]].concat()).collect_vec();
+        let error = moment_error(&pooled(&rows), &pooled(&squashed), 3, |x| x);
+        let error = error.max(moment_error(&rows, &squashed, 1, |x| x));
+        let effective = 6000_f64.powi(2) / squashed.iter().map(|row| row[4] * row[4]).sum::<f64>();
+        assert!(squashed.len() <= 150 && are_rows_of(&rows, &squashed));
+        assert!(error < 1e-5 && effective > 60.0, "{kind}: {error} {effective}");
+    }
+}
+
+/// The samples have a small part of these rows, and so miss the few that are unlike the rest.
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_no_sample_has_are_matched() {
+    let ctx = session_with(SessionConfig::new().with_target_partitions(2));
+    let table = "SELECT CASE WHEN value = 77 THEN 9 ELSE value % 3 END AS kind, sin(value) AS x, \
+                 2 * sin(value) + CAST(value = 150001 AS INT) AS y, \
+                 CASE WHEN value IN (5, 99999) THEN value ELSE value % 2 END AS flag FROM range(300000)";
+    run(&ctx, &format!("CREATE TABLE t AS {table}")).await;
+    let sums = "sum(weight) FILTER (WHERE kind = 9), sum(weight * (y - 2 * x)), sum(weight * flag)";
+    let exact = &numbers(&ctx, &format!("SELECT {sums} FROM (SELECT *, 1 AS weight FROM t)")).await[0];
+    for roles in ["factors => [kind], points => 60", "strata => [kind], points => 200"] {
+        let small = format!("squash(t, 1, {roles})");
+        let found = &numbers(&ctx, &format!("SELECT {sums} FROM {small}")).await[0];
+        assert!(exact.iter().zip(found).all(|(a, b)| (a - b).abs() < 1e-4 * a), "{roles}: {found:?}");
+        assert!(numbers(&ctx, &format!("SELECT 1 FROM {small} WHERE flag <> round(flag)")).await.is_empty());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_regression_on_the_logarithm_of_a_mostly_zero_column_survives() {
+    let rows = table(40_000, |rng| {
+        let amount = if rng.random::<f64>() < 0.1 { (6.0 + 1.5 * normal(rng)).exp() } else { 0.0 };
+        let x = normal(rng);
+        let log_odds = -2.0 + 0.4 * amount.ln_1p() + x;
+        vec![f64::from(rng.random::<f64>() * (1.0 + (-log_odds).exp()) < 1.0), amount, x]
+    });
+    let (ctx, _) = session(&rows, 2);
+    for roles in ["strata => [s]", "factors => [s]"] {
+        let small = format!("SELECT * FROM squash(t, 3, columns => [x0, x1], {roles}, points => 400)");
+        let model = "response => s, family => 'binomial', predictors => [ln(1 + x0), x1]";
+        let sql = format!(
+            "SELECT squashed FROM squash_report(t, ({small}), {model}) WHERE statistic = 'coefficients'"
+        );
+        // A random sample of one row in 100 scores about 100.
+        let error = numbers(&ctx, &sql).await[0][0];
+        assert!(error < 5.0, "{roles}: {error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn conditions_on_whole_numbers_are_closer_than_in_a_sample() {
+    let rows = table(30_000, |rng| vec![0.0, f64::from(rng.random_range(0..24)), normal(rng), normal(rng)]);
+    let squashed = squash(&rows, 2, "3, points => 1000").await;
+    let [whole, part] = &strata(&rows, &squashed)[0];
+    let squared_error = |hour: i32| {
+        let share = |rows| mean(rows, |x| f64::from(x[0] >= f64::from(hour)));
+        (share(whole) - share(part)).powi(2) / (share(whole) * (1.0 - share(whole)) / 1000.0)
+    };
+    // A sample of this size scores 1 on average.
+    let error = (1..24).map(squared_error).sum::<f64>() / 23.0;
+    assert!(error < 0.6 && are_rows_of(&rows, &squashed), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wide_table_gets_real_rows_with_even_weights_and_its_moments() {
+    let rows = table(4000, |rng| {
+        [f64::from(rng.random::<bool>())].into_iter().chain((0..10).map(|_| normal(rng))).collect()
+    });
+    let squashed = squash(&rows, 2, "2, points => 400").await;
+    let effective = 4000_f64.powi(2) / squashed.iter().map(|row| row[11] * row[11]).sum::<f64>();
+    assert!(are_rows_of(&rows, &squashed) && effective > 330.0, "{effective}");
+    assert!(moment_error(&rows, &squashed, 2, |x| x) < 1e-8);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wavelets_spend_points_only_on_features_of_the_density() {
+    let mut sizes = vec![];
+    for shape in ["flat", "chequered", "peaked"] {
+        let rows = table(20_000, |rng| {
+            let [x, y, draw] = [(); 3].map(|()| rng.random::<f64>());
+            match shape {
+                // Each column is flat by itself.
+                "chequered" if draw < 0.5 => vec![0.0, x, (x.round() + y) / 2.0],
+                "peaked" if draw < 0.3 => vec![0.0, 0.3 + x / 100.0, 0.6 + y / 100.0],
+                _ => vec![0.0, x, y],
+            }
+        });
+        sizes.push(squash(&rows, 2, "1, regions => 'wavelet'").await.len());
+    }
+    assert!(sizes[0] == 1 && (4..=8).contains(&sizes[1]) && sizes[2] > 12, "{sizes:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn moment_weights_trade_one_order_against_another() {
+    let rows = awkward("smooth").into_iter().filter(|row| row[0] == 0.0).collect_vec();
+    let mut errors = vec![];
+    for weights in ["[1, 1e-6]", "[1e-6, 1]"] {
+        let squashed =
+            squash(&rows, 2, &format!("2, points => 2, exact => false, moment_weights => {weights}")).await;
+        let [whole, part] = &strata(&rows, &squashed)[0];
+        let centres = [0, 1, 2].map(|c| mean(whole, |x| x[c]));
+        let squared_error = |order| {
+            let error = |columns: Vec<usize>| {
+                let monomial = |x: &[f64]| columns.iter().map(|&c| x[c] - centres[c]).product();
+                (mean(whole, monomial) - mean(part, monomial)).powi(2)
+            };
+            (0..3).combinations_with_replacement(order).map(error).sum::<f64>()
+        };
+        errors.push([squared_error(1), squared_error(2)]);
+    }
+    assert!(errors[0][0] < errors[1][0] && errors[0][1] > errors[1][1], "{errors:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -85,12 +85,13 @@ pub(super) struct Functions {
 }
 
 impl Functions {
-    /// `columns` are positions in the table, which tell lags.
-    pub fn new(basis: Basis, columns: &[usize], order: usize) -> Self {
+    /// `columns` are positions in the table, which tell lags. The `own` variables after theirs are the
+    /// caller's own functions: each has degree 1, and is multiplied by nothing.
+    pub fn new(basis: Basis, columns: &[usize], own: usize, order: usize) -> Self {
         let mut functions = Self { products: Vec::new(), degrees: vec![0], parents: 1 };
         match basis {
-            Basis::Lags if order > 0 => functions.add_lags(columns, order),
-            _ => functions.add_monomials(basis, columns.len(), order),
+            Basis::Lags if order > 0 => functions.add_lags(columns, own, order),
+            _ => functions.add_monomials(basis, columns.len(), own, order),
         }
         functions
     }
@@ -99,13 +100,18 @@ impl Functions {
         self.degrees.len()
     }
 
+    /// The number of functions of at most this degree. They come first.
+    pub fn up_to_degree(&self, degree: usize) -> usize {
+        self.degrees.partition_point(|&other| other <= degree)
+    }
+
     fn add_function(&mut self, parent: usize, variable: usize, degree: usize) {
         self.products.push(Product { parent, variable, function: self.len() });
         self.degrees.push(degree);
         self.parents = self.parents.max(parent + 1);
     }
 
-    fn add_monomials(&mut self, basis: Basis, columns: usize, order: usize) {
+    fn add_monomials(&mut self, basis: Basis, columns: usize, own: usize, order: usize) {
         let mut parent = 0;
         while parent < self.len() && self.degrees[parent] < order {
             let first = match parent.checked_sub(1).map(|product| self.products[product].variable) {
@@ -114,15 +120,16 @@ impl Functions {
                 Some(last) if basis == Basis::Fourier && last % 2 == 0 => last + 1,
                 Some(last) => last,
             };
-            for variable in first..columns * basis.variables_per_column() {
+            for variable in first..columns * basis.variables_per_column() + if parent == 0 { own } else { 0 }
+            {
                 self.add_function(parent, variable, self.degrees[parent] + 1);
             }
             parent += 1;
         }
     }
 
-    fn add_lags(&mut self, columns: &[usize], order: usize) {
-        self.add_monomials(Basis::Lags, columns.len(), 1);
+    fn add_lags(&mut self, columns: &[usize], own: usize, order: usize) {
+        self.add_monomials(Basis::Lags, columns.len(), own, 1);
         self.parents = self.len();
         for lag in 0..=order {
             let (function, before) = (self.len(), self.products.len());
@@ -147,6 +154,15 @@ impl Functions {
         padded.extend_from_slice(weights);
         variables.iter_mut().chain([&mut padded]).for_each(|values| values.resize(length, 0.0));
         Arch::new().dispatch(BlockSums { functions: self, variables, weights: padded, blocks })
+    }
+
+    /// The value of each function at each of `rows` rows, row by row.
+    pub fn values(&self, variables: Vec<Vec<f64>>, rows: usize) -> Vec<f64> {
+        let blocks = rows.next_multiple_of(LANES);
+        let by_function = self.block_sums(variables, &vec![1.0; rows], blocks);
+        let mut values = Vec::with_capacity(rows * self.len());
+        (0..rows).for_each(|row| values.extend(by_function[row..].iter().step_by(blocks)));
+        values
     }
 
     /// The weighted sum of each function.
@@ -208,10 +224,11 @@ mod tests {
     #[test]
     fn sizes_count_the_functions() {
         for (basis, columns, order) in iproduct!([Basis::Taylor, Basis::Fourier], 0..6, 0..6) {
-            let functions = Functions::new(basis, &Vec::from_iter(0..columns), order);
+            let functions = Functions::new(basis, &Vec::from_iter(0..columns), 0, order);
             assert_eq!(functions.len(), basis.size(columns, order), "{basis:?} {columns} {order}");
         }
-        assert_eq!(Functions::new(Basis::Lags, &[0, 1, 2, 3], 2).len(), Basis::Lags.size(4, 2));
+        assert_eq!(Functions::new(Basis::Lags, &[0, 1, 2, 3], 0, 2).len(), Basis::Lags.size(4, 2));
+        assert_eq!(Functions::new(Basis::Taylor, &[0, 1, 2, 3], 2, 3).len(), 35 + 2);
         assert_eq!(Basis::Taylor.size(4, 3), 35);
         assert_eq!(Basis::Taylor.size(1000, 1000), usize::MAX);
     }

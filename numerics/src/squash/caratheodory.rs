@@ -5,13 +5,20 @@
 //!    the basis, and every other column is written in terms of it. Dependent rows vanish.
 //! 2. Take one such column, and trade weight between it and the basis until some weight is zero.
 //! 3. If that weight was in the basis, the column takes its place by one more pivot. Repeat.
+//!
+//! The trade goes either way, at odds that leave each weight's expectation as it was, as in the cube method of
+//! balanced sampling. So sums that are not matched come out right on average.
 
 use pulp::{Arch, Simd, WithSimd};
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::base::simd::{LANES, add_scaled, extremes};
 
 /// Entries start at most 1 in size, so anything below this is left over from rounding.
 const ROUNDING: f64 = 1e-13;
+/// A pivot below this would cost digits, so it is not left to chance: the larger of the two is taken.
+const SAFE_PIVOT: f64 = 1e-3;
 
 /// A factor for each of the first `columns` columns of the row-major `matrix`, such that the scaled
 /// columns have the same sum as before. No factor is negative, and only as many as the rank are
@@ -37,10 +44,14 @@ impl WithSimd for Tableau {
     fn with_simd<S: Simd>(mut self, simd: S) -> Vec<f64> {
         let sizes = self.equilibrate(simd);
         let mut weights = sizes.clone();
+        // The draws follow from the matrix, so the same rows give the same result.
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(
+            self.matrix.iter().take(4 * self.stride).sum::<f64>().to_bits(),
+        );
         let mut basis = self.reduce(simd);
         while let Some(last) = self.free.len().checked_sub(1) {
             let entering = self.take_column(last);
-            let (step, leaving) = self.longest_step(&basis, &weights, weights[entering]);
+            let (step, leaving) = self.longest_step(&basis, &weights, weights[entering], rng.random());
             weights[entering] -= step;
             for (&member, entry) in basis.iter().zip(&self.column) {
                 weights[member] = (weights[member] + step * entry).max(0.0);
@@ -135,9 +146,9 @@ impl Tableau {
     }
 
     /// How much weight moves from the column last taken to the basis (or back, if negative), and the
-    /// row whose weight reaches zero by it. Of the two directions, the one with the safer pivot wins.
+    /// row whose weight reaches zero by it. `draw` is uniform below 1, and picks the direction.
     #[inline(always)]
-    fn longest_step(&self, basis: &[usize], weights: &[f64], own: f64) -> (f64, Option<usize>) {
+    fn longest_step(&self, basis: &[usize], weights: &[f64], own: f64, draw: f64) -> (f64, Option<usize>) {
         // A row's rate is the inverse of the step that takes its weight to zero.
         let (mut forward, mut back) = ((-own.recip(), None), (0.0, None));
         for (row, (&member, &entry)) in basis.iter().zip(&self.column).enumerate() {
@@ -149,11 +160,13 @@ impl Tableau {
                 back = (rate, Some(row));
             }
         }
-        let row = match (forward.1, back.1) {
-            (None, _) => return (own, None),
-            (Some(a), Some(b)) if self.column[b] > -self.column[a] => b,
-            (Some(a), _) => a,
+        let pivot = |row: Option<usize>| row.map_or(1.0, |row| self.column[row].abs());
+        let goes_back = match back.1 {
+            None => false,
+            Some(_) if pivot(forward.1).min(pivot(back.1)) < SAFE_PIVOT => pivot(back.1) > pivot(forward.1),
+            Some(_) => draw * -forward.0 < (1.0 - draw) * back.0,
         };
+        let Some(row) = (if goes_back { back.1 } else { forward.1 }) else { return (own, None) };
         (-weights[basis[row]] / self.column[row], Some(row))
     }
 }

@@ -7,9 +7,11 @@ use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
 use super::basis::{Basis, Functions};
+use super::options::Options;
 use super::rows::{Range, Rows};
-use super::transform::Map;
-use crate::base::simd::{LANES, dot, extremes};
+use super::survey::Survey;
+use super::transform::{Map, Transform};
+use crate::base::simd::{dot, extremes};
 
 /// What is to be matched: a basis, up to an order, of the transformed columns.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,17 +19,43 @@ pub(super) struct Space {
     pub basis: Basis,
     pub order: usize,
     pub maps: Vec<Map>,
+    /// How many of the columns, at their end, hold the caller's own functions.
+    pub own_functions: usize,
     /// Each column's range over the whole table.
     pub ranges: Vec<Range>,
 }
 
 impl Space {
+    /// `samples` stand for the survey's table.
+    pub fn new(survey: &Survey, options: &Options, samples: &[Rows]) -> Self {
+        let (shape, ranges) = (survey.shape, survey.ranges());
+        let map = |(column, &range): (usize, &Range)| {
+            let transform =
+                if column < shape.continuous { options.transform_of(column) } else { Transform::None };
+            Map::new(transform, samples.iter().flat_map(|rows| rows.weighted(column)), range)
+        };
+        let maps = ranges.iter().enumerate().map(map).collect();
+        Self {
+            basis: options.basis,
+            order: options.kept_order(),
+            maps,
+            own_functions: shape.own_functions,
+            ranges,
+        }
+    }
+
+    /// The continuous columns and the caller's own functions.
     pub fn columns(&self) -> usize {
         self.maps.len()
     }
 
-    pub fn size(&self, columns: usize) -> usize {
-        self.basis.size(columns, self.order)
+    pub fn continuous(&self) -> usize {
+        self.columns() - self.own_functions
+    }
+
+    /// The most functions of a region.
+    pub fn size(&self) -> usize {
+        self.basis.size(self.continuous(), self.order) + self.own_functions
     }
 }
 
@@ -54,7 +82,8 @@ impl Axis<'_> {
 
 /// Some rows' coordinates, and the basis over the columns that vary among them.
 pub(super) struct Chart<'a> {
-    basis: Basis,
+    /// How many of the axes, from the first, give a sine and a cosine.
+    waves: usize,
     pub axes: Vec<Axis<'a>>,
     pub functions: Functions,
     /// The range of every continuous column.
@@ -68,13 +97,53 @@ impl<'a> Chart<'a> {
         Arch::new().dispatch(NewChart { space, rows })
     }
 
+    /// Coordinates for the whole table, without rows. `centres` are the columns' transformed means.
+    pub fn of_table(space: &'a Space, centres: &[f64]) -> Self {
+        let axis = |(column, map): (usize, &'a Map)| {
+            let Range { low, high } = space.ranges[column];
+            let scale = map.apply(high) - map.apply(low);
+            (low < high && scale.is_normal()).then(|| Axis {
+                column,
+                map,
+                centre: centres[column],
+                scale,
+                frequency: 0.0,
+            })
+        };
+        Self::with_axes(space, space.maps.iter().enumerate().filter_map(axis).collect(), space.ranges.clone())
+    }
+
+    fn with_axes(space: &Space, mut axes: Vec<Axis<'a>>, ranges: Vec<Range>) -> Self {
+        // Products of different columns are pooled in a lag's function, so they need one scale.
+        let widest = axes.iter().map(|axis| axis.scale).fold(0.0, f64::max);
+        for axis in &mut axes {
+            if space.basis == Basis::Lags {
+                axis.scale = widest;
+            }
+            let Range { low, high } = space.ranges[axis.column];
+            axis.frequency = PI * axis.scale / (axis.map.apply(high) - axis.map.apply(low));
+        }
+        let columns = axes.iter().map(|axis| axis.column).filter(|&c| c < space.continuous()).collect_vec();
+        let functions = Functions::new(space.basis, &columns, axes.len() - columns.len(), space.order);
+        let waves = if space.basis == Basis::Fourier { columns.len() } else { 0 };
+        Self { waves, axes, functions, ranges, coordinates: Vec::new() }
+    }
+
+    /// The coordinates of other rows. NULL counts as the centre.
+    pub fn locate(&self, columns: &[&[f64]]) -> Vec<Vec<f64>> {
+        let along = |axis: &Axis| {
+            columns[axis.column].iter().map(|&v| if v.is_nan() { 0.0 } else { axis.coordinate(v) }).collect()
+        };
+        self.axes.iter().map(along).collect()
+    }
+
     /// The variables at some coordinates.
     ///
     /// Fourier's are sin(θ) and 1 − cos(θ), scaled so that they tend to x and x²/2 in a small region.
     pub fn variables(&self, coordinates: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
         let mut variables = Vec::with_capacity(self.axes.len());
-        for (axis, coordinates) in self.axes.iter().zip(coordinates) {
-            if self.basis == Basis::Fourier {
+        for (number, (axis, coordinates)) in self.axes.iter().zip(coordinates).enumerate() {
+            if number < self.waves {
                 let f = axis.frequency;
                 let halves = coordinates.iter().map(|x| (x * f / 2.0).sin_cos());
                 let (sines, cosines) = halves.map(|(s, c)| (2.0 * s * c / f, 2.0 * (s / f).powi(2))).unzip();
@@ -88,16 +157,16 @@ impl<'a> Chart<'a> {
 
     /// The axis that `variable` depends on, and its derivative along it at each of `points` points.
     pub fn derivative(&self, variables: &[Vec<f64>], variable: usize, points: usize) -> (usize, Vec<f64>) {
-        let axis = variable / self.basis.variables_per_column();
-        let slopes = match self.basis {
-            Basis::Fourier if variable.is_multiple_of(2) => {
-                let squared = self.axes[axis].frequency.powi(2);
-                variables[variable + 1].iter().map(|cosine| 1.0 - squared * cosine).collect()
-            }
-            Basis::Fourier => variables[variable - 1].clone(),
-            _ => vec![1.0; points],
-        };
-        (axis, slopes)
+        if variable >= 2 * self.waves {
+            return (variable - self.waves, vec![1.0; points]);
+        }
+        let axis = variable / 2;
+        if variable.is_multiple_of(2) {
+            let squared = self.axes[axis].frequency.powi(2);
+            (axis, variables[variable + 1].iter().map(|cosine| 1.0 - squared * cosine).collect())
+        } else {
+            (axis, variables[variable - 1].clone())
+        }
     }
 
     /// The weighted sum of each function.
@@ -110,11 +179,9 @@ impl<'a> Chart<'a> {
         2 * self.functions.len() * points * size_of::<f64>()
     }
 
-    /// For each function, its value at each of `points` points.
-    pub fn values(&self, coordinates: Vec<Vec<f64>>, points: usize) -> Vec<Vec<f64>> {
-        let blocks = points.next_multiple_of(LANES);
-        let values = self.functions.block_sums(self.variables(coordinates), &vec![1.0; points], blocks);
-        values.chunks_exact(blocks).map(|values| values[..points].to_vec()).collect()
+    /// The value of each function at each of `points` points, point by point.
+    pub fn values(&self, coordinates: Vec<Vec<f64>>, points: usize) -> Vec<f64> {
+        self.functions.values(self.variables(coordinates), points)
     }
 }
 
@@ -152,21 +219,13 @@ impl<'a> WithSimd for NewChart<'a, '_> {
             axes.push(Axis { column, map, centre, scale, frequency: 0.0 });
             coordinates.push(values);
         }
-        // Products of different columns are pooled in a lag's function, so they need one scale.
-        let widest = axes.iter().map(|axis| axis.scale).fold(0.0, f64::max);
-        for (axis, values) in axes.iter_mut().zip(&mut coordinates) {
-            if space.basis == Basis::Lags {
-                axis.scale = widest;
-            }
-            let Range { low, high } = space.ranges[axis.column];
-            axis.frequency = PI * axis.scale / (axis.map.apply(high) - axis.map.apply(low));
+        let chart = Chart::with_axes(space, axes, ranges);
+        for (axis, values) in chart.axes.iter().zip(&mut coordinates) {
             let (centre, factor) = (axis.centre, axis.scale.recip());
             for value in values {
                 *value = (*value - centre) * factor;
             }
         }
-        let columns = axes.iter().map(|axis| axis.column).collect_vec();
-        let functions = Functions::new(space.basis, &columns, space.order);
-        Chart { basis: space.basis, axes, functions, ranges, coordinates }
+        Chart { coordinates, ..chart }
     }
 }

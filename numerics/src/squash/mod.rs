@@ -1,38 +1,37 @@
 //! Data squashing: a few weighted points with the moments of many rows.
 //!
-//! 1. A first pass fills a [`Survey`]: the strata, and a sample of each.
-//! 2. [`plan`] cuts the strata into as many regions as the points allow.
-//! 3. A second pass fills a [`Reduction`]: for each region, a few real rows with its basis sums.
-//! 4. [`Plan::solve`] turns those into pseudo-points, or into weights for a sample.
+//! A first pass fills a [`Survey`]: the strata, and a sample of each, in which [`Masses`] finds the point
+//! masses. A second pass then serves one of two designs.
 //!
-//! The states of both passes merge and serialize, and neither grows with the rows. The scheme of
-//! [`Regions`], the [`Basis`] and the solver know nothing of each other.
+//! - [`crossed`] gives each combination of categories and point masses regions of its own, and matches all
+//!   moments in each region. It is by far the more accurate, but the combinations multiply.
+//! - [`balanced`] picks real rows with nearly even weights, and matches margins: the moments of the whole
+//!   table, and totals and means by category. Its needs add up over the columns.
+//!
+//! The states of all passes merge and serialize, and none grows with the rows. The scheme of [`Regions`],
+//! the [`Basis`] and the solvers know nothing of each other.
 
+pub mod balanced;
 mod basis;
+mod calibration;
 mod caratheodory;
 mod chart;
+pub mod crossed;
+mod features;
 mod gram;
+mod masses;
 mod options;
-mod pilot;
-mod plan;
-mod pseudo_points;
 mod quality;
-mod recombine;
-mod reduction;
 mod regions;
-mod reweight;
 mod rows;
-mod solve;
 mod survey;
 mod transform;
 
 pub use basis::Basis;
-pub use options::{Method, Options};
-pub use pilot::Response;
-pub use plan::{Need, Next, Plan, plan};
-pub use quality::{Errors, TAILS, Tally, Yardstick};
-pub use reduction::{Layout, Reduction};
-pub use regions::Regions;
-pub use rows::{Batch, Rows};
-pub use survey::{Key, Survey};
+pub use masses::Masses;
+pub use options::{Method, Options, Regions};
+pub use quality::{ColumnErrors, Errors, TAILS, Tally, Yardstick};
+pub use regions::{PilotModel, Variable};
+pub use rows::{Batch, Rows, effective_size};
+pub use survey::{Key, RowShape, Survey};
 pub use transform::Transform;

@@ -1,16 +1,20 @@
-//! How far a small weighted table is from a large one, in its moments and its tails.
+//! How far a small weighted table is from a large one: in its moments, its tails, its point masses and its
+//! distributions.
 
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use super::basis::{Basis, Functions};
-use super::rows::{Batch, Standard, standard};
+use super::masses::ColumnMasses;
+use super::rows::{Batch, Standard, quantile_edges, sorted, standard};
 use crate::base::simd::add_all;
 
 /// The quantiles that are compared.
 pub const TAILS: [f64; 4] = [0.001, 0.01, 0.99, 0.999];
-/// Bins are only needed near the tails' quantiles; a sample's may be off by this share of the rows.
+/// Fine bins are only needed near the tails' quantiles; a sample's may be off by this share of the rows.
 const TAIL_SHARE: f64 = 0.02;
+/// Between the tails, distributions are compared at this many quantiles: far finer than a sample is right.
+const MIDDLE_BINS: usize = 1 << 10;
 
 /// What to measure in a table.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -23,35 +27,45 @@ pub struct Yardstick {
 /// The bins of one column.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Bins {
-    /// Their upper edges, at least one: the values in a sample's tails.
+    /// Their upper edges, ascending. The last bin also takes whatever lies above.
     edges: Vec<f64>,
-    /// The bin between the tails, which takes nearly all values.
-    middle: usize,
+    /// The point masses. Each has a bin to itself.
+    masses: Vec<f64>,
 }
 
 impl Bins {
     fn new(values: &[f64], weights: &[f64]) -> Self {
-        let values = sorted(values, weights);
-        let (Some(low), Some(high)) = (quantile(&values, TAIL_SHARE), quantile(&values, 1.0 - TAIL_SHARE))
-        else {
-            return Self { edges: vec![0.0], middle: 0 };
-        };
-        let edges =
-            values.iter().map(|&(value, _)| value).filter(|&v| v <= low || v >= high).dedup().collect_vec();
-        Self { middle: edges.partition_point(|&edge| edge < high), edges }
+        let values = sorted(weighted(values, weights));
+        let masses = ColumnMasses::find(&values, values.iter().map(|&(value, _)| value)).masses;
+        // Adding 0 turns −0 into 0.
+        let masses = masses.iter().map(|mass| mass.value + 0.0).collect_vec();
+        let [low, high] = [TAIL_SHARE, 1.0 - TAIL_SHARE].map(|share| quantile(&values, share).unwrap_or(0.0));
+        let tails = values.iter().map(|&(value, _)| value).filter(|&value| value <= low || value >= high);
+        let around_masses = masses.iter().flat_map(|mass| [mass.next_down(), *mass]);
+        let edges = tails.chain(quantile_edges(&values, MIDDLE_BINS)).chain(around_masses).chain([high]);
+        Self { edges: edges.sorted_by(f64::total_cmp).dedup().collect(), masses }
     }
 
-    fn add(&self, totals: &mut [f64], values: &[f64], weights: &[f64]) {
-        let low = self.edges[..self.middle].last().copied().unwrap_or(f64::NEG_INFINITY);
-        let (high, mut between) = (self.edges[self.middle], 0.0);
-        for (value, weight) in weighted(values, weights) {
-            if low < value && value <= high {
-                between += weight;
-            } else {
-                totals[self.edges.partition_point(|&edge| edge < value).min(self.edges.len() - 1)] += weight;
-            }
+    fn bin(&self, value: f64) -> usize {
+        self.edges.partition_point(|&edge| edge < value).min(self.edges.len() - 1)
+    }
+
+    /// `exact` and `found` are each bin's share of the two tables. `small` is the [`sorted`] small one.
+    fn errors(&self, exact: &[f64], found: &[f64], small: &[(f64, f64)], deviation: f64) -> ColumnErrors {
+        let large = weighted(&self.edges, exact).collect_vec();
+        let tail = |share| Some((quantile(small, share)? - quantile(&large, share)?).abs() / deviation);
+        let gaps = izip!(exact, found).scan(0.0, |gap: &mut f64, (exact, found)| {
+            *gap += exact - found;
+            Some(gap.abs())
+        });
+        // A point above every edge is in the last bin, but not on a mass there.
+        let on = |mass: f64| small.iter().filter(|(value, _)| *value == mass).map(|(_, w)| w).sum::<f64>();
+        let mass = |&mass: &f64| (mass, exact[self.bin(mass)], on(mass));
+        ColumnErrors {
+            quantiles: TAILS.map(tail),
+            distance: gaps.fold(0.0, f64::max),
+            masses: self.masses.iter().map(mass).collect(),
         }
-        totals[self.middle] += between;
     }
 }
 
@@ -66,13 +80,21 @@ pub struct Tally {
     bins: Vec<Vec<f64>>,
 }
 
-/// Errors in standard deviations.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Errors {
-    /// The largest among the moments of each degree, from 1.
+    /// The largest among the moments of each degree, from 1, in standard deviations.
     pub moments: Vec<f64>,
-    /// For each column, at each of [`TAILS`].
-    pub quantiles: Vec<[Option<f64>; TAILS.len()]>,
+    pub columns: Vec<ColumnErrors>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ColumnErrors {
+    /// At each of [`TAILS`], in standard deviations.
+    pub quantiles: [Option<f64>; TAILS.len()],
+    /// Kolmogorov and Smirnov's: the largest error in the share of rows up to any value.
+    pub distance: f64,
+    /// Each point mass, with its share of the large table and of the small one.
+    pub masses: Vec<(f64, f64, f64)>,
 }
 
 impl Yardstick {
@@ -96,7 +118,7 @@ impl Yardstick {
     }
 
     fn functions(&self) -> Functions {
-        Functions::new(Basis::Taylor, &Vec::from_iter(0..self.standards.len()), self.order)
+        Functions::new(Basis::Taylor, &Vec::from_iter(0..self.standards.len()), 0, self.order)
     }
 
     pub fn empty_tally(&self) -> Tally {
@@ -122,7 +144,7 @@ impl Yardstick {
         }
         add_all(&mut tally.moments, &self.functions().sums(scores, batch.weights));
         for (column, bins, totals) in izip!(&batch.columns, &self.bins, &mut tally.bins) {
-            bins.add(totals, column, batch.weights);
+            weighted(column, batch.weights).for_each(|(value, weight)| totals[bins.bin(value)] += weight);
         }
     }
 
@@ -134,14 +156,15 @@ impl Yardstick {
         for (&degree, exact, found) in izip!(&self.functions().degrees, &large.moments, &tally.moments) {
             moments[degree] = moments[degree].max((exact / large.weight - found / tally.weight).abs());
         }
-        let tails = |(column, bins, totals, standard): (&&[f64], &Bins, &Vec<f64>, &Standard)| {
-            let (exact, found) = (weighted(&bins.edges, totals).collect_vec(), sorted(column, small.weights));
-            TAILS.map(|share| {
-                Some((quantile(&found, share)? - quantile(&exact, share)?).abs() / standard.deviation)
-            })
+        let of_column = |(column, bins): (usize, &Bins)| {
+            let shares = |tally: &Tally| tally.bins[column].iter().map(|w| w / tally.weight).collect_vec();
+            let values = weighted(small.columns[column], small.weights).map(|(v, w)| (v, w / tally.weight));
+            bins.errors(&shares(large), &shares(&tally), &sorted(values), self.standards[column].deviation)
         };
-        let quantiles = izip!(&small.columns, &self.bins, &large.bins, &self.standards).map(tails).collect();
-        Errors { moments: moments.split_off(1), quantiles }
+        Errors {
+            moments: moments.split_off(1),
+            columns: self.bins.iter().enumerate().map(of_column).collect(),
+        }
     }
 }
 
@@ -156,10 +179,6 @@ impl Tally {
 
 fn weighted<'a>(values: &'a [f64], weights: &'a [f64]) -> impl Iterator<Item = (f64, f64)> + 'a {
     izip!(values, weights).filter(|(value, _)| !value.is_nan()).map(|(&value, &weight)| (value, weight))
-}
-
-fn sorted(values: &[f64], weights: &[f64]) -> Vec<(f64, f64)> {
-    weighted(values, weights).sorted_unstable_by(|a, b| a.0.total_cmp(&b.0)).collect()
 }
 
 /// The first of the ascending `values` at which their weights add up to `share` of the total.

@@ -2,14 +2,46 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Source rows, column by column. NULL is NaN, and rows of one stratum have NULL in the same columns.
+/// Source rows, column by column. NULL is NaN.
 ///
-/// Columns past the continuous ones are passengers: bits that travel with a row and are never read.
+/// Columns past the continuous ones are payload, which travels with its row: see [`RowShape`](super::RowShape).
 #[derive(Debug, Clone)]
 pub struct Batch<'a> {
     pub columns: Vec<&'a [f64]>,
     /// Positive and finite.
     pub weights: &'a [f64],
+}
+
+impl Batch<'_> {
+    pub(super) fn slice(&self, rows: std::ops::Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| &column[rows.clone()]).collect();
+        Self { columns, weights: &self.weights[rows] }
+    }
+}
+
+/// Kish's effective sample size: the number of equal weights that would give a mean the same variance.
+pub fn effective_size(weights: &[f64]) -> f64 {
+    weights.iter().sum::<f64>().powi(2) / weights.iter().map(|weight| weight * weight).sum::<f64>()
+}
+
+/// The values that are not NULL, ascending, each with its weight.
+pub(super) fn sorted(values: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, f64)> {
+    let mut values: Vec<_> = values.filter(|(value, _)| !value.is_nan()).collect();
+    values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    values
+}
+
+/// The values that cut the `sorted` ones into `parts` of about equal weight, each the greatest of its part.
+pub(super) fn quantile_edges(sorted: &[(f64, f64)], parts: usize) -> Vec<f64> {
+    let step = sorted.iter().map(|(_, weight)| weight).sum::<f64>() / parts as f64;
+    let (mut edges, mut below) = (Vec::new(), 0.0);
+    for &(value, weight) in sorted {
+        if ((below + weight) / step).floor() > (below / step).floor() && edges.last() != Some(&value) {
+            edges.push(value);
+        }
+        below += weight;
+    }
+    edges
 }
 
 /// Weighted rows, row by row.
@@ -45,6 +77,10 @@ impl Rows {
         self.values.chunks_exact(self.width).map(move |row| row[column])
     }
 
+    pub(super) fn column_mut(&mut self, column: usize) -> impl Iterator<Item = &mut f64> {
+        self.values.chunks_exact_mut(self.width).map(move |row| &mut row[column])
+    }
+
     /// A column's values, each with its row's weight.
     pub(super) fn weighted(&self, column: usize) -> impl Iterator<Item = (f64, f64)> + '_ {
         self.column(column).zip(self.weights.iter().copied())
@@ -54,8 +90,10 @@ impl Rows {
         self.weights.iter().sum()
     }
 
-    pub(super) fn columns(&self) -> Vec<Vec<f64>> {
-        (0..self.width).map(|column| self.column(column).collect()).collect()
+    /// Calls `read` with these rows column by column.
+    pub(super) fn as_batch<T>(&self, read: impl FnOnce(&Batch) -> T) -> T {
+        let columns: Vec<Vec<f64>> = (0..self.width).map(|column| self.column(column).collect()).collect();
+        read(&Batch { columns: columns.iter().map(Vec::as_slice).collect(), weights: &self.weights })
     }
 
     #[inline]

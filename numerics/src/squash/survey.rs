@@ -1,6 +1,6 @@
 //! The first pass: each stratum's size and ranges, and a sample of its rows.
 //!
-//! Each row draws a priority, uniform over its weight, and a stratum keeps the rows below its threshold.
+//! This is priority sampling. Each row draws a priority, uniform over its weight, and a stratum keeps the rows below its threshold.
 //! Thresholds only fall, so two surveys merge exactly. They are set so that the table's lowest
 //! priorities are always kept, and so that a rare stratum still has rows enough to be cut into regions.
 
@@ -12,12 +12,40 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
-use super::options::{DEFAULT_MAX_POINTS, Options};
+use super::options::{DEFAULT_MAX_POINTS, Method, Options};
 use super::rows::{Batch, Range, Rows};
+use crate::{Error, Result};
 
-/// The sample holds about this many values, within the bounds on its rows below.
+/// The sample holds about this many values, within the bounds on its rows below. That places thousands of
+/// cuts well, and costs little beside the pass itself.
 const SAMPLE_VALUES: usize = 1 << 20;
 const SAMPLE_ROWS: (usize, usize) = (1 << 14, 1 << 17);
+/// Without cuts to place, this many rows are enough to find the point masses.
+const SMALL_SAMPLE_ROWS: usize = 1 << 12;
+
+/// How many columns of each kind a row has, in their order.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct RowShape {
+    pub continuous: usize,
+    /// The values of the caller's own functions, whose sums must match too. No other point has such values,
+    /// so with any of these the result is made of real rows.
+    pub own_functions: usize,
+    /// The code of each factor's level.
+    pub factors: usize,
+    /// Bits that travel with a row, and are never read.
+    pub payload: usize,
+}
+
+impl RowShape {
+    /// The columns that have sums.
+    pub fn numbers(self) -> usize {
+        self.continuous + self.own_functions
+    }
+
+    pub(super) fn width(self) -> usize {
+        self.numbers() + self.factors + self.payload
+    }
+}
 
 /// What names a stratum. Strata are sorted by it.
 pub type Key = Vec<u8>;
@@ -36,10 +64,6 @@ pub(super) struct Stratum {
 }
 
 impl Stratum {
-    pub fn varying_columns(&self) -> usize {
-        self.ranges.iter().filter(|range| range.varies()).count()
-    }
-
     fn lower_threshold(&mut self, threshold: f64) {
         self.threshold = self.threshold.min(threshold);
         let threshold = self.threshold;
@@ -55,7 +79,7 @@ impl Stratum {
         sample
     }
 
-    pub fn distinct_rows(&self) -> Rows {
+    fn distinct_rows(&self) -> Rows {
         let mut rows = Rows::new(self.sample.width());
         for (bits, &weight) in self.distinct.iter().sorted_by_key(|(bits, _)| *bits) {
             rows.push(bits.iter().map(|&bits| f64::from_bits(bits)), weight);
@@ -66,14 +90,15 @@ impl Stratum {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Survey {
-    pub(super) columns: usize,
-    pub(super) width: usize,
+    pub(super) shape: RowShape,
     seed: u64,
     sample_size: usize,
     max_distinct: usize,
     /// The number of distinct rows, until it passes `max_distinct`.
-    pub(super) distinct: Option<usize>,
+    distinct: Option<usize>,
     pub(super) strata: Vec<Stratum>,
+    /// For each column that has sums, whether it has NULL.
+    nulls: Vec<bool>,
     /// The threshold of the table as a whole.
     threshold: f64,
     /// Rows added to the samples since they were last thinned.
@@ -81,19 +106,17 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// An empty survey of rows with `columns` continuous columns, then `passengers` more.
-    pub fn new(options: &Options, columns: usize, passengers: usize) -> Self {
-        let width = columns + passengers;
+    pub fn new(options: &Options, shape: RowShape) -> Self {
         let points = options.points.unwrap_or(DEFAULT_MAX_POINTS);
-        let usual = (SAMPLE_VALUES / width.max(1)).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
+        let large = (SAMPLE_VALUES / shape.width().max(1)).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
         Self {
-            columns,
-            width,
+            shape,
             seed: options.seed,
-            sample_size: points + if options.needs_sample() { usual } else { 1 },
+            sample_size: points + if options.needs_large_sample() { large } else { SMALL_SAMPLE_ROWS },
             max_distinct: points,
             distinct: Some(0),
             strata: Vec::new(),
+            nulls: vec![false; shape.numbers()],
             threshold: f64::INFINITY,
             added: 0,
         }
@@ -106,14 +129,14 @@ impl Survey {
                 key: key.clone(),
                 rows: 0,
                 weight: 0.0,
-                ranges: vec![Range::EMPTY; self.columns],
-                sample: Rows::new(self.width),
+                ranges: vec![Range::EMPTY; self.shape.numbers()],
+                sample: Rows::new(self.shape.width()),
                 priorities: Vec::new(),
                 threshold: f64::INFINITY,
                 distinct: FxHashMap::default(),
             });
         }
-        let mut rng = self.next_generator(batch, strata);
+        let mut rng = next_generator(&mut self.seed, batch, strata);
         for (row, (&stratum, &weight)) in strata.iter().zip(batch.weights).enumerate() {
             let stratum = &mut self.strata[stratum];
             stratum.rows += 1;
@@ -130,6 +153,9 @@ impl Survey {
                 self.added += 1;
             }
         }
+        for (nulls, column) in self.nulls.iter_mut().zip(&batch.columns) {
+            *nulls = column.iter().fold(*nulls, |found, value| found | value.is_nan());
+        }
         let mut bits = Vec::new();
         for (row, &stratum) in strata.iter().enumerate() {
             if self.distinct.is_none() {
@@ -142,16 +168,6 @@ impl Survey {
         if self.added > self.sample_size.max(self.strata.len()) {
             self.thin();
         }
-    }
-
-    /// Partitions start from one seed. Stirring in their rows makes their draws independent.
-    fn next_generator(&mut self, batch: &Batch, strata: &[usize]) -> Xoshiro256PlusPlus {
-        let head = ..strata.len().min(64);
-        let values = batch.columns.iter().flat_map(|column| &column[head]).map(|value| value.to_bits());
-        let digest = FxBuildHasher.hash_one((self.seed, values.collect_vec(), &strata[head]));
-        let mut rng = Xoshiro256PlusPlus::seed_from_u64(digest);
-        self.seed = rng.random();
-        rng
     }
 
     fn count_distinct(&mut self, stratum: usize, bits: &[u64], weight: f64) {
@@ -194,6 +210,7 @@ impl Survey {
     /// Afterwards the strata are in the order of their keys, and no more rows may be added.
     pub fn merge(&mut self, other: Self) {
         self.threshold = self.threshold.min(other.threshold);
+        self.nulls.iter_mut().zip(other.nulls).for_each(|(nulls, more)| *nulls |= more);
         self.strata.extend(other.strata);
         self.strata.sort_by(|a, b| a.key.cmp(&b.key));
         self.strata.dedup_by(|later, kept| {
@@ -229,14 +246,44 @@ impl Survey {
 
     /// The largest absolute value of each continuous column, then the total weight.
     pub fn magnitudes(&self) -> impl Iterator<Item = f64> {
-        let largest = |column: usize| {
-            let ranges = self.strata.iter().map(|stratum| stratum.ranges[column]);
-            ranges.map(|range| range.high.max(-range.low)).fold(0.0, f64::max)
-        };
-        (0..self.columns).map(largest).chain([self.total_weight()])
+        let largest = |range: Range| range.high.max(-range.low).max(0.0);
+        self.ranges().into_iter().map(largest).chain([self.total_weight()])
     }
 
-    fn total_weight(&self) -> f64 {
+    /// The range of each column that has sums.
+    pub(super) fn ranges(&self) -> Vec<Range> {
+        let mut ranges = vec![Range::EMPTY; self.shape.numbers()];
+        self.strata.iter().for_each(|stratum| Range::merge_all(&mut ranges, &stratum.ranges));
+        ranges
+    }
+
+    pub fn columns_with_nulls(&self) -> impl Iterator<Item = usize> {
+        self.nulls.iter().positions(|&nulls| nulls)
+    }
+
+    /// The points asked for, or the default for a table of this size.
+    pub fn points(&self, options: &Options) -> usize {
+        options.points.unwrap_or((self.rows() as usize / 100).clamp(1, DEFAULT_MAX_POINTS))
+    }
+
+    /// The result for each stratum, if it takes no further pass: the distinct rows, or a random sample.
+    pub fn immediate_result(&self, options: &Options) -> Option<Vec<Rows>> {
+        let points = self.points(options);
+        if self.distinct.is_some_and(|distinct| distinct <= points) {
+            return Some(self.strata.iter().map(Stratum::distinct_rows).collect());
+        }
+        (options.method == Method::Random).then(|| self.random_sample(points))
+    }
+
+    /// The number of the stratum that has each of a partition's `keys`, appended to `numbers` as keys appear.
+    pub(super) fn number_keys(known: &[Key], keys: &[Key], numbers: &mut Vec<usize>) -> Result<()> {
+        for key in &keys[numbers.len()..] {
+            numbers.push(known.binary_search(key).map_err(|_| Error::changed_rows())?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn total_weight(&self) -> f64 {
         self.strata.iter().map(|stratum| stratum.weight).sum()
     }
 
@@ -244,7 +291,7 @@ impl Survey {
     pub fn bytes(&self) -> usize {
         let rows =
             self.strata.iter().map(|stratum| 2 * stratum.sample.len() + 2 * stratum.distinct.len() + 4);
-        rows.sum::<usize>() * (self.width + 4) * size_of::<f64>()
+        rows.sum::<usize>() * (self.shape.width() + 4) * size_of::<f64>()
     }
 
     /// A simple random sample of at most `count` rows of the whole table, by stratum.
@@ -262,7 +309,18 @@ impl Survey {
     }
 }
 
+/// The generator for a batch's draws. Partitions start from one seed, and stirring in their first rows makes
+/// their draws independent.
+pub(super) fn next_generator(seed: &mut u64, batch: &Batch, strata: &[usize]) -> Xoshiro256PlusPlus {
+    let head = ..strata.len().min(64);
+    let values = batch.columns.iter().flat_map(|column| &column[head]).map(|value| value.to_bits());
+    let digest = FxBuildHasher.hash_one((*seed, values.collect_vec(), &strata[head]));
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(digest);
+    *seed = rng.random();
+    rng
+}
+
 /// The value that has `rank` others below it, or infinity if there are too few.
-fn nth_lowest(mut values: Vec<f64>, rank: usize) -> f64 {
+pub(super) fn nth_lowest(mut values: Vec<f64>, rank: usize) -> f64 {
     if rank < values.len() { *values.select_nth_unstable_by(rank, f64::total_cmp).1 } else { f64::INFINITY }
 }

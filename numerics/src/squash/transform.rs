@@ -1,9 +1,8 @@
 //! Increasing maps that a column goes through before its moments are taken.
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::rows::Range;
+use super::rows::{Range, sorted};
 
 /// Ranks are interpolated between knots this far apart.
 const KNOT_STEP: f64 = 1e-3;
@@ -39,8 +38,7 @@ impl Map {
     }
 
     fn rank(sample: impl Iterator<Item = (f64, f64)>, range: Range) -> Self {
-        let mut sample = sample.filter(|(value, _)| !value.is_nan()).collect_vec();
-        sample.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let sample = sorted(sample);
         let total: f64 = sample.iter().map(|(_, weight)| weight).sum();
         let (mut values, mut ranks) = (vec![range.low], vec![0.0]);
         let (mut below, mut highest) = (0.0, 1.0);

@@ -35,7 +35,7 @@ pub(crate) struct Function {
 pub(crate) struct Arguments<'a> {
     function: &'static Function,
     given: Vec<(&'static str, &'a FunctionArg)>,
-    unread: Vec<(&'static str, &'a ast::Expr)>,
+    pub(super) unread: Vec<(&'static str, &'a ast::Expr)>,
     pub(crate) context: &'a mut dyn RelationPlannerContext,
 }
 

@@ -4,6 +4,7 @@ pub(super) mod arguments;
 pub(super) mod call;
 mod computed_columns;
 pub(super) mod fit;
+mod lists;
 pub(super) mod predictors;
 pub(super) mod queries;
 pub(super) mod report;

@@ -5,12 +5,14 @@ use itertools::Itertools;
 
 use crate::rows::WEIGHT;
 
+pub(super) const POSITIONAL: &[&str] = &["table", "order"];
+
 /// A call's arguments by name, as SQL.
 #[derive(Debug, Clone)]
 pub(super) struct Written(pub Vec<(&'static str, String)>);
 
 impl Written {
-    fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(given, _)| *given == name).map(|(_, value)| value.as_str())
     }
 
@@ -22,7 +24,7 @@ impl Written {
     pub fn with(&self, changes: &[(&'static str, Option<String>)]) -> String {
         let kept = self.0.iter().filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
         let changed = changes.iter().filter_map(|(name, value)| Some((*name, value.clone()?)));
-        let position = |name: &str| super::FUNCTION.positional.iter().position(|&known| known == name);
+        let position = |name: &str| POSITIONAL.iter().position(|&known| known == name);
         let arguments =
             kept.cloned().chain(changed).sorted_by_key(|(name, _)| position(name).unwrap_or(usize::MAX));
         let mut texts = arguments.map(|(name, value)| match position(name) {
@@ -32,15 +34,20 @@ impl Written {
         format!("squash({})", texts.join(", "))
     }
 
+    /// A subquery for these `items` of the call's table, which is `from` in SQL.
+    pub fn subquery(&self, from: &str, mut items: impl Iterator<Item = String>) -> String {
+        // A name in a string is exact, so unless it has a schema it needs its quotes in a FROM clause too.
+        let from = self.get("table").filter(|_| !from.contains('.')).unwrap_or(from);
+        format!("(SELECT {} FROM {from})", items.join(", "))
+    }
+
     /// The remedy for a column called `weight` among the `columns` that are read from the table `from`.
     pub fn weight_clash(
         &self,
         from: &str,
         columns: &[String],
-        lists: [(&'static str, Option<&[String]>); 2],
+        lists: [(&'static str, Option<&[String]>); 3],
     ) -> String {
-        // A name in a string is exact, so unless it has a schema it needs its quotes in a FROM clause too.
-        let from = self.get("table").filter(|_| !from.contains('.')).unwrap_or(from);
         let mut free = format!("{WEIGHT}_");
         while columns.contains(&free) {
             free.push('_');
@@ -51,8 +58,7 @@ impl Written {
         };
         let renamed =
             |names: &[String]| list(names.iter().map(|name| if name == WEIGHT { &free } else { name }));
-        let mut changes =
-            vec![("table", Some(format!("(SELECT {} FROM {from})", columns.iter().map(select).join(", "))))];
+        let mut changes = vec![("table", Some(self.subquery(from, columns.iter().map(select))))];
         changes.extend(lists.map(|(option, names)| (option, names.map(renamed))));
         for option in ["weight", "response"] {
             if self

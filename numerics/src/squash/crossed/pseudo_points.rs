@@ -9,18 +9,17 @@
 
 use itertools::{Itertools, izip};
 
-use super::chart::{Chart, Space};
-use super::gram::{combine_rows, solve_damped, squared_length};
 use super::recombine::Region;
-use super::rows::{Rows, mean_and_variance};
+use crate::squash::chart::{Chart, Space};
+use crate::squash::gram::{combine_rows, solve_damped, squared_length};
+use crate::squash::options::Options;
+use crate::squash::rows::{Rows, mean_and_variance};
 use crate::{Control, Result};
 
 /// Sums match when each is this close, relative to the sum of its function's absolute values.
 const TOLERANCE: f64 = 1e-11;
 /// The mismatch allowed once the points are rounded to the columns' own units.
 const ROUNDED_TOLERANCE: f64 = 5e-10;
-/// In a least-squares match, an error counts this much less than one of the degree below.
-const PRIORITY_PER_DEGREE: f64 = 0.03;
 
 /// The steps that one region's search usually takes.
 pub(super) const USUAL_STEPS: f64 = 60.0;
@@ -74,9 +73,11 @@ pub(super) fn matching(
     Ok(best.1)
 }
 
-/// The `count` points whose sums are closest to those of the finished `region`, lower degrees first.
+/// The `count` points whose sums are closest to those of the finished `region`, by the options' weight for
+/// each degree.
 pub(super) fn closest(
     space: &Space,
+    options: &Options,
     region: &Region,
     count: usize,
     work: f64,
@@ -86,12 +87,14 @@ pub(super) fn closest(
     let mut points = problem.start();
     problem.join(&mut points, count, 0);
     let degrees = problem.chart.functions.degrees.clone();
-    let graded = degrees.iter().map(|&degree| PRIORITY_PER_DEGREE.powi(degree as i32)).collect_vec();
+    let graded = degrees.iter().map(|&degree| options.weight_of_degree(degree).sqrt()).collect_vec();
     problem.descend(&mut points, Some(&graded))?;
-    // Any number of points can have the right means, so finish with those.
-    problem.work = work;
-    let means = degrees.iter().map(|&degree| f64::from(degree <= 1)).collect_vec();
-    problem.descend(&mut points, Some(&means))?;
+    if options.moment_weights.is_none() {
+        // Any number of points can have the right means, so finish with those.
+        problem.work = work;
+        let means = degrees.iter().map(|&degree| f64::from(degree <= 1)).collect_vec();
+        problem.descend(&mut points, Some(&means))?;
+    }
     Ok(problem.rows(&points))
 }
 
@@ -125,11 +128,11 @@ impl<'a> Problem<'a> {
             |values: &Vec<f64>| mean_and_variance(izip!(values, &weights).map(|(&v, &w)| (v, w))).1.sqrt();
         let deviations = chart.coordinates.iter().map(deviation).collect_vec();
         let values = chart.values(chart.coordinates.clone(), weights.len());
-        let targets = values.iter().map(|f| izip!(f, &weights).map(|(v, w)| v * w).sum()).collect();
+        let targets = combine_rows(&values, &weights);
         // A product of columns that are never off centre together has no size of its own.
         let typical = chart.sums(deviations.iter().map(|&deviation| vec![deviation]).collect(), &[1.0]);
-        let size = |f: &Vec<f64>| izip!(f, &weights).map(|(v, w)| v.abs() * w).sum::<f64>();
-        let scales = izip!(&values, typical).map(|(f, typical)| size(f).max(typical).recip()).collect();
+        let sizes = combine_rows(&values.iter().map(|value| value.abs()).collect_vec(), &weights);
+        let scales = izip!(sizes, typical).map(|(size, typical)| size.max(typical).recip()).collect();
         let ranges = chart.axes.iter().map(|axis| (axis, region.ranges[axis.column]));
         let bounds = ranges.map(|(axis, r)| (axis.coordinate(r.low), axis.coordinate(r.high))).collect();
         Ok(Self { region, chart, targets, scales, deviations, bounds, work, control })

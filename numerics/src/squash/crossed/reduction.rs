@@ -1,14 +1,17 @@
 //! The second pass: each row goes to its region, which recombines as it fills.
 
-use itertools::{Itertools, izip};
+use std::collections::BTreeMap;
+
+use itertools::izip;
 use serde::{Deserialize, Serialize};
 
-use super::chart::Space;
 use super::recombine::Region;
-use super::regions::{Forest, View};
-use super::rows::Batch;
-use super::survey::Key;
-use crate::{Control, Error, Result};
+use super::roots::Roots;
+use crate::squash::chart::Space;
+use crate::squash::regions::Partition;
+use crate::squash::rows::Batch;
+use crate::squash::survey::{Key, Survey};
+use crate::{Control, Result};
 
 /// All buffers together hold about this many values, unless the regions' functions need more.
 const BUFFERED_VALUES: usize = 1 << 22;
@@ -21,29 +24,20 @@ pub struct Layout {
     pub(super) keys: Vec<Key>,
     pub(super) width: usize,
     pub(super) space: Space,
-    pub(super) view: View,
-    pub(super) forest: Forest,
+    pub(super) roots: Roots,
+    pub(super) partition: Partition,
 }
 
 impl Layout {
-    /// The leaf of each row, given its stratum.
-    pub(super) fn leaves(&self, columns: &[&[f64]], mut strata: Vec<usize>) -> Vec<usize> {
-        if !self.forest.cuts.is_empty() {
-            let coordinates = self.view.coordinates(&self.space.maps, columns, &strata);
-            self.forest.descend(&coordinates.iter().map(AsRef::as_ref).collect_vec(), &mut strata);
-        }
-        strata
-    }
-
     /// The most basis functions of a region.
     pub fn functions(&self) -> usize {
-        self.space.size(self.space.columns())
+        self.space.size()
     }
 
     /// The rows that a region gathers before it halves them.
     fn capacity(&self) -> usize {
         let blocks = 2 * self.functions().max(8);
-        let regions = self.forest.len() - self.forest.cuts.len();
+        let regions = self.partition.forest.len() - self.partition.forest.cuts.len();
         (BUFFERED_VALUES / (self.width + 1) / regions).clamp(blocks, BLOCK_ROWS * blocks)
     }
 }
@@ -53,6 +47,8 @@ impl Layout {
 pub struct Reduction {
     /// By node; only leaves have rows.
     pub(super) regions: Vec<Region>,
+    /// The rows whose stratum and point masses never came together in the sample, by [`Roots::cells`].
+    pub(super) unforeseen: BTreeMap<u64, Region>,
     /// The layout's number for each of the caller's strata.
     #[serde(skip)]
     strata: Vec<usize>,
@@ -60,8 +56,8 @@ pub struct Reduction {
 
 impl Reduction {
     pub fn new(layout: &Layout) -> Self {
-        let regions = vec![Region::new(&layout.space, layout.width); layout.forest.len()];
-        Self { regions, strata: Vec::new() }
+        let regions = vec![Region::new(&layout.space, layout.width); layout.partition.forest.len()];
+        Self { regions, unforeseen: BTreeMap::new(), strata: Vec::new() }
     }
 
     /// Adds rows, each in the stratum `keys[strata[row]]`. Between calls, `keys` may only grow.
@@ -73,13 +69,21 @@ impl Reduction {
         keys: &[Key],
         control: &Control,
     ) -> Result<()> {
-        for key in &keys[self.strata.len()..] {
-            self.strata.push(layout.keys.binary_search(key).map_err(|_| Error::changed_rows())?);
-        }
-        let leaves = layout.leaves(&batch.columns, strata.iter().map(|&s| self.strata[s]).collect());
+        Survey::number_keys(&layout.keys, keys, &mut self.strata)?;
+        let strata: Vec<_> = strata.iter().map(|&stratum| self.strata[stratum]).collect();
+        let cells = layout.roots.cells(&batch.columns, &strata);
+        let roots: Vec<_> = cells.iter().map(|&cell| layout.roots.find(cell)).collect();
+        let mut leaves: Vec<_> = roots.iter().map(|root| root.unwrap_or(0)).collect();
+        layout.partition.descend(&layout.space, &batch.columns, &strata, &mut leaves);
         let capacity = layout.capacity();
-        for (row, leaf) in leaves.into_iter().enumerate() {
-            let region = &mut self.regions[leaf];
+        for (row, (leaf, root)) in izip!(leaves, roots).enumerate() {
+            let region = match root {
+                Some(_) => &mut self.regions[leaf],
+                None => self
+                    .unforeseen
+                    .entry(cells[row])
+                    .or_insert_with(|| Region::new(&layout.space, layout.width)),
+            };
             region.rows.push_from(batch, row);
             if region.rows.len() >= capacity {
                 region.halve(&layout.space, control)?;
@@ -90,44 +94,38 @@ impl Reduction {
 
     /// Leaves each region at most one row for each function.
     pub fn compact(&mut self, layout: &Layout, control: &Control) -> Result<()> {
-        self.regions.iter_mut().try_for_each(|region| region.finish(&layout.space, control))
+        self.regions
+            .iter_mut()
+            .chain(self.unforeseen.values_mut())
+            .try_for_each(|region| region.finish(&layout.space, control))
     }
 
     pub fn merge(&mut self, layout: &Layout, other: &Self, control: &Control) -> Result<()> {
         let capacity = layout.capacity();
-        for (region, other) in izip!(&mut self.regions, &other.regions) {
+        let merge = |region: &mut Region, other| {
             region.merge(other);
             if region.rows.len() >= capacity {
                 region.halve(&layout.space, control)?;
             }
+            Ok(())
+        };
+        izip!(&mut self.regions, &other.regions).try_for_each(|(region, other)| merge(region, other))?;
+        for (&cell, other) in &other.unforeseen {
+            merge(
+                self.unforeseen.entry(cell).or_insert_with(|| Region::new(&layout.space, layout.width)),
+                other,
+            )?;
         }
         Ok(())
     }
 
     /// The bytes held, roughly.
     pub fn bytes(&self) -> usize {
-        let values =
-            self.regions.iter().map(|region| (2 * region.rows.len() + 4) * (region.rows.width() + 1));
+        let values = self
+            .regions
+            .iter()
+            .chain(self.unforeseen.values())
+            .map(|region| (2 * region.rows.len() + 4) * (region.rows.width() + 1));
         values.sum::<usize>() * size_of::<f64>()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::squash::{Next, Options, Survey, plan};
-
-    #[test]
-    fn a_cancelled_pass_stops_within_its_batch() {
-        let (values, control) = ((0..5000).map(f64::from).collect_vec(), Control::default());
-        let (batch, strata) = (Batch { columns: vec![&values], weights: &[1.0; 5000] }, [0; 5000]);
-        let options = Options { points: Some(2), ..Options::new(3) };
-        let mut survey = Survey::new(&options, 1, 0);
-        survey.add(&batch, &strata, &[Key::new()]);
-        let Ok(Next::Reduce(plan)) = plan(&survey, &options, vec![], &control) else { panic!("no plan") };
-
-        control.cancel();
-        let added = Reduction::new(&plan.layout).add(&plan.layout, &batch, &strata, &[Key::new()], &control);
-        assert_eq!(added, Err(Error::Cancelled));
     }
 }

@@ -8,10 +8,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::caratheodory::sparse_factors;
-use super::chart::{Chart, Space};
-use super::rows::{Range, Rows};
 use crate::base::simd::LANES;
+use crate::squash::caratheodory::sparse_factors;
+use crate::squash::chart::{Chart, Space};
+use crate::squash::rows::{Range, Rows};
 use crate::{Control, Result};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ impl Region {
     /// Leaves at most one row for each function.
     pub fn finish(&mut self, space: &Space, control: &Control) -> Result<()> {
         // The sums of twice as many blocks as functions, and the products that they are made of.
-        let functions = space.size(space.columns());
+        let functions = space.size();
         let _memory = control.hold(2 * functions * self.rows.len().min(2 * functions) * size_of::<f64>())?;
         while !self.halve(space, control)? {}
         self.rows.shrink_to_fit();

@@ -5,17 +5,16 @@ use std::collections::BinaryHeap;
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
-use super::options::Method;
-use super::plan::{DRAWS, Need, Plan, TOTAL_WORK};
-use super::pseudo_points::{self};
+use super::plan::{DRAWS, Plan, TOTAL_WORK};
+use super::pseudo_points;
 use super::recombine::Region;
-use super::reduction::Reduction;
-use super::reweight::{Criterion, reweight};
-use super::rows::Rows;
-use super::survey::Survey;
+use super::reduction::{Layout, Reduction};
+use super::reweight::reweight;
+use crate::squash::rows::Rows;
+use crate::squash::survey::Survey;
 use crate::{Control, Error, Result};
 
-/// How often a whole stratum tries for one point less, when every point counts.
+/// How often a whole stratum tries for one point less, when every point counts. Later tries seldom succeed.
 const RETRIES: usize = 8;
 
 impl Plan {
@@ -27,8 +26,12 @@ impl Plan {
         control: &Control,
     ) -> Result<Option<Vec<Rows>>> {
         let _memory = control.hold(survey.bytes() + reduction.bytes())?;
+        let Layout { roots, partition, .. } = &self.layout;
+        let mut strata = partition.forest.inherit(roots.strata());
+        strata.extend(reduction.unforeseen.keys().map(|&cell| roots.stratum_of(cell)));
         let mut regions = reduction.regions;
-        let finishing = if self.options.method == Method::Subset { 0.5 } else { 0.1 };
+        regions.extend(reduction.unforeseen.into_values());
+        let finishing = if self.pseudo_points || self.options.method.samples() { 0.1 } else { 0.5 };
         let finish = |region: &mut Region, control: &Control| region.finish(&self.layout.space, control);
         each_of(
             regions.iter_mut().map(|region| (region.rows.len(), region)),
@@ -37,8 +40,8 @@ impl Plan {
         )?;
         let control = &control.part(1.0 - finishing);
         let by_stratum = match self.options.method.samples() {
-            true => Some(self.sample(survey, regions, control)?),
-            false => self.reduce(regions, control)?.map(|by_node| self.gather(by_node)),
+            true => self.sample(survey, regions, &strata, control)?,
+            false => self.reduce(regions, control)?.map(|by_node| self.gather(&strata, by_node)),
         };
         let Some(mut by_stratum) = by_stratum else { return Ok(None) };
         for (rows, stratum) in izip!(&mut by_stratum, &survey.strata) {
@@ -53,19 +56,17 @@ impl Plan {
         Ok(Some(by_stratum))
     }
 
-    /// Joins the rows of each stratum's nodes.
-    fn gather(&self, by_node: Vec<Rows>) -> Vec<Rows> {
+    /// Joins the rows of the nodes, which lie in `strata`.
+    fn gather(&self, strata: &[usize], by_node: Vec<Rows>) -> Vec<Rows> {
         let mut by_stratum = vec![Rows::new(self.layout.width); self.layout.keys.len()];
-        izip!(self.layout.forest.strata(), by_node)
-            .for_each(|(stratum, rows)| by_stratum[stratum].append(&rows));
+        izip!(strata, by_node).for_each(|(&stratum, rows)| by_stratum[stratum].append(&rows));
         by_stratum
     }
 
     /// Solves every region, and undoes the last cuts until the points are few enough.
     fn reduce(&self, mut regions: Vec<Region>, control: &Control) -> Result<Option<Vec<Rows>>> {
-        let (space, forest) = (&self.layout.space, &self.layout.forest);
-        let strata = self.layout.keys.len();
-        let pseudo = !self.options.method.returns_real_rows();
+        let (space, forest) = (&self.layout.space, &self.layout.partition.forest);
+        let (strata, pseudo) = (regions.len() - 2 * forest.cuts.len(), self.pseudo_points);
         let work = if pseudo { 2.0 * TOTAL_WORK / (strata + forest.cuts.len()) as f64 } else { 0.0 };
         // There is no telling how many rounds follow, so each counts for most of what is left.
         let round = || control.part(0.85 * (1.0 - control.done()));
@@ -74,8 +75,12 @@ impl Plan {
             each_of(unsolved.map(|job| (job.1.rows.len(), job)), &round(), |(rows, region), control| {
                 region.finish(space, control)?;
                 *rows = Some(match pseudo {
-                    true => pseudo_points::matching(space, region, work, retries, control)?,
-                    false => region.rows.clone(),
+                    true if !self.layout.roots.masses.needs_real_rows(&region.ranges) => {
+                        let mut points = pseudo_points::matching(space, region, work, retries, control)?;
+                        self.layout.roots.masses.avoid(&mut points, &region.ranges);
+                        points
+                    }
+                    _ => region.rows.clone(),
                 });
                 Ok(())
             })
@@ -115,7 +120,7 @@ impl Plan {
         if !too_many(&solved) {
             return Ok(Some(solved.into_iter().flatten().collect()));
         }
-        if self.options.exact {
+        if self.options.exact || !pseudo || !self.layout.roots.masses.is_empty() {
             return Ok(None);
         }
         let matched = solved.into_iter().flatten().take(strata).collect_vec();
@@ -125,50 +130,45 @@ impl Plan {
         let jobs = izip!(matched, counts, &regions).map(|job| (job.1, job));
         let closest = each_of(jobs, &round(), |(rows, count, region), control| match rows.len() == count {
             true => Ok(rows),
-            false => pseudo_points::closest(space, region, count, work, control),
+            false => pseudo_points::closest(space, &self.options, region, count, work, control),
         });
         closest.map(Some)
     }
 
-    /// Samples every region, and gives each stratum's sample the stratum's sums.
-    fn sample(&self, survey: &Survey, regions: Vec<Region>, control: &Control) -> Result<Vec<Rows>> {
-        let criterion = match self.options.method {
-            Method::EmpiricalLikelihood => Criterion::EmpiricalLikelihood,
-            _ => Criterion::LeastSquares,
-        };
-        let samples = self.gather(self.draw(survey, &regions));
-        let targets = self.gather(regions.into_iter().map(|region| region.rows).collect());
+    /// Samples every region, and gives each stratum's sample the stratum's sums. `strata` are the regions'.
+    fn sample(
+        &self,
+        survey: &Survey,
+        regions: Vec<Region>,
+        strata: &[usize],
+        control: &Control,
+    ) -> Result<Option<Vec<Rows>>> {
+        let samples = self.gather(strata, self.draw(survey, &regions, strata));
+        let targets = self.gather(strata, regions.into_iter().map(|region| region.rows).collect());
         let jobs = izip!(&targets, &samples).map(|job| (job.1.len(), job));
         let solved = each_of(jobs, control, |(target, sample), control| {
-            reweight(&self.layout.space, target, sample, criterion, control)
+            reweight(&self.layout.space, &self.options, target, sample, control)
         })?;
-        solved.into_iter().collect::<Option<_>>().ok_or_else(|| {
-            Error::Invalid(format!(
-                "no positive weights give a sample of {} rows the moments up to order {}; \
-                 use more points, a lower order, or method => 'subset', which always matches",
-                self.budget, self.options.order
-            ))
-        })
+        Ok(solved.into_iter().collect())
     }
 
     /// For each node, its share of the budget from the survey's sample, with the node's weight.
-    fn draw(&self, survey: &Survey, regions: &[Region]) -> Vec<Rows> {
+    fn draw(&self, survey: &Survey, regions: &[Region], strata: &[usize]) -> Vec<Rows> {
         let mut candidates = vec![Vec::new(); regions.len()];
         for (number, stratum) in survey.strata.iter().enumerate() {
-            let columns = stratum.sample.columns();
-            let columns = columns.iter().map(Vec::as_slice).collect_vec();
-            let leaves = self.layout.leaves(&columns, vec![number; stratum.sample.len()]);
+            let (numbers, Layout { space, partition, .. }) =
+                (vec![number; stratum.sample.len()], &self.layout);
+            let mut leaves = numbers.clone();
+            stratum.sample.as_batch(|batch| partition.descend(space, &batch.columns, &numbers, &mut leaves));
             for row in
                 (0..leaves.len()).sorted_by(|&a, &b| stratum.priorities[a].total_cmp(&stratum.priorities[b]))
             {
                 candidates[leaves[row]].push(row);
             }
         }
-        let strata = self.layout.forest.strata();
-        let leaves =
-            izip!(&strata, &candidates).filter(|(_, rows)| !rows.is_empty()).map(|(s, _)| s).counts();
+        let leaves = izip!(strata, &candidates).filter(|(_, rows)| !rows.is_empty()).map(|(s, _)| s).counts();
         let claim = |(rows, region, stratum): (&Vec<usize>, &Region, &usize)| {
-            let need = Need::of_stratum(&survey.strata[*stratum], &self.options).usual;
+            let need = self.needs[*stratum].usual;
             let most = if region.ranges.iter().any(|range| range.varies()) {
                 rows.len()
             } else {
@@ -177,7 +177,7 @@ impl Plan {
             let least = need.div_ceil(*leaves.get(stratum).unwrap_or(&1)).max(DRAWS);
             Claim { least, most, weight: region.rows.total_weight() }
         };
-        let counts = apportion(self.budget, &izip!(&candidates, regions, &strata).map(claim).collect_vec());
+        let counts = apportion(self.budget, &izip!(&candidates, regions, strata).map(claim).collect_vec());
         let drawn = |(rows, count, region, stratum): (Vec<usize>, usize, &Region, usize)| {
             let stratum = &survey.strata[stratum];
             let threshold = rows.get(count).map_or(stratum.threshold, |&row| stratum.priorities[row]);
