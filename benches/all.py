@@ -6,7 +6,18 @@ from pathlib import Path
 
 from common import flags
 
-BENCHMARKS = ["queries", "shapes", "accuracy", "trust", "nmf", "loglinear", "lca", "squash", "flight"]
+BENCHMARKS = [
+    "queries",
+    "shapes",
+    "accuracy",
+    "trust",
+    "nmf",
+    "loglinear",
+    "lca",
+    "squash",
+    "squash_models",
+    "flight",
+]
 
 
 def main() -> None:

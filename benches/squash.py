@@ -22,17 +22,23 @@ class Case:
 
     name: str
     table: str
+    predictors: str
+
+    @property
+    def model(self) -> str:
+        return f"y, [{self.predictors}], family => 'binomial'"
 
 
 CASES = [
-    Case("Flights", "SELECT delay > 15 AS y, distance, hour, month FROM flights"),
+    Case("Flights", "SELECT delay > 15 AS y, distance, hour, month FROM flights", "distance, hour, month"),
     Case(
         "Census",
         "SELECT high_income AS y, sex, age, wage_per_hour, capital_gains, dividends, weeks_worked "
         "FROM census",
+        "sex, age, wage_per_hour, capital_gains, dividends, weeks_worked",
     ),
-    Case("Sharp", "SELECT sharp AS y, a, b, c, d FROM planted"),
-    Case("Oblique", "SELECT oblique AS y, a, b, c, d FROM planted"),
+    Case("Sharp", "SELECT sharp AS y, a, b, c, d FROM planted", "a, b, c, d"),
+    Case("Oblique", "SELECT oblique AS y, a, b, c, d FROM planted", "a, b, c, d"),
 ]
 
 
@@ -45,35 +51,95 @@ def write_planted(path: Path, rows: int = 300_000) -> None:
     pq.write_table(pa.table({"a": a, "b": b, "c": c, "d": d, "sharp": sharp, "oblique": oblique}), path)
 
 
-def errors(synopsis: Synopsis, setup: Sequence[str], case: Case, method: str) -> tuple[list[float], str]:
-    """The coefficients' mean squared error for each seed, and a note if the method failed."""
-    extra = ", response => y, family => 'binomial'" if method == "likelihood" else ""
-    header = [*setup, f"CREATE TABLE t AS {case.table}", "SELECT * FROM t LIMIT 1"]
-    predictors = ", ".join(name for name in synopsis.run(header).results()[-1][0] if name != "y")
-    model = f"y, [{predictors}], family => 'binomial'"
-    statements = [*header, f"CREATE TABLE whole AS SELECT * FROM glm_fit(t, {model})"]
-    for seed in SEEDS:
-        small = f"SELECT * FROM squash(t, 3, points => 3000, method => '{method}'{extra}, seed => {seed})"
-        statements.append(
-            "SELECT avg(pow((part.estimate - whole.estimate) / whole.std_error, 2)) AS error "
-            f"FROM whole JOIN glm_fit(({small}), {model}, weight => weight) AS part USING (term)"
-        )
+def errors(synopsis: Synopsis, setup: Sequence[str], case: Case, method: str) -> str:
+    extra = "response => y, family => 'binomial', " if method == "likelihood" else ""
     try:
-        return [rows[0]["error"] for rows in synopsis.run(statements).results()[-len(SEEDS) :]], ""
+        options = f"points => 3000, method => '{method}', {extra}"
+        return summary(scores(synopsis, setup, case.table, options, case.model)[1])
     except SystemExit as failure:
-        if "no positive weights" not in str(failure):
+        if "points are too few" not in str(failure):
             raise
-        return [], "no match"
+        return "no match"
 
 
 def regressions(synopsis: Synopsis, setup: Sequence[str]) -> None:
     print(f"Mean squared error of coefficients on 3,000 points: median (worst) of {len(SEEDS)} seeds.\n")
-    rows = []
-    for method in METHODS:
-        found = [errors(synopsis, setup, case, method) for case in CASES]
-        cells = [note or f"{statistics.median(mse):.2g} ({max(mse):.2g})" for mse, note in found]
-        rows.append([f"`{method}`", *cells])
+    rows = [[f"`{method}`", *(errors(synopsis, setup, case, method) for case in CASES)] for method in METHODS]
     print_table(["Method", *(case.name for case in CASES)], rows)
+
+
+def scores(
+    synopsis: Synopsis, setup: Sequence[str], table: str, options: str, model: str
+) -> tuple[list[float], list[float]]:
+    """For each seed, the points of a squash of `table` and its coefficients' mean squared error."""
+    statements = [
+        *setup,
+        f"CREATE TABLE t AS {table}",
+        f"CREATE TABLE whole AS SELECT * FROM glm_fit(t, {model})",
+    ]
+    for seed in SEEDS:
+        statements += [
+            f"CREATE OR REPLACE TABLE small AS SELECT * FROM squash(t, 3, {options}seed => {seed})",
+            "SELECT avg(pow((part.estimate - whole.estimate) / whole.std_error, 2)) AS error, "
+            "(SELECT count(*) FROM small) AS points "
+            f"FROM whole JOIN glm_fit(small, {model}, weight => weight) AS part USING (term)",
+        ]
+    found = [rows[0] for rows in synopsis.run(statements).results() if rows and "error" in rows[0]]
+    return [row["points"] for row in found], [row["error"] for row in found]
+
+
+def summary(mse: Sequence[float]) -> str:
+    return f"{statistics.median(mse):.2g} ({max(mse):.2g})"
+
+
+def ordinary(synopsis: Synopsis, setup: Sequence[str]) -> None:
+    print("Logistic regressions of high_income on census: median (worst) error.\n")
+    amounts = ["wage_per_hour", "capital_gains", "dividends"]
+    nine = ["high_income", "sex", "race", "marital_status", "age", "weeks_worked", *amounts]
+    logarithms = [*nine[1:6], *(f"ln(1 + {amount})" for amount in amounts)]
+    factors = ["sex", "race", "marital_status", "education", "occupation", "age", "weeks_worked"]
+    rows = []
+    for name, columns, points, predictors in [
+        ("Nine columns, default points", nine, "", logarithms),
+        ("All 17 columns, 3,000 points", ["*"], "points => 3000, ", factors),
+    ]:
+        table = f"SELECT {', '.join(columns)} FROM census"
+        model = f"high_income, [{', '.join(predictors)}], family => 'binomial'"
+        found = [scores(synopsis, setup, table, points + m, model) for m in ("", "method => 'random', ")]
+        rows.append([name, *(summary(mse) for _, mse in found)])
+    print_table(["Squashed", "Default", "`random`"], rows)
+
+    rows = []
+    for table, order, count in [("census", 3, 3000), ("randhie", 2, 2000)]:
+        sizes = "count(*) AS points, pow(sum(weight), 2) / sum(weight * weight) AS effective"
+        run = synopsis.run([*setup, f"SELECT {sizes} FROM squash({table}, {order}, points => {count})"])
+        size = run.results()[-1][0]
+        rows.append([table, str(order), size["points"], f"{size['effective']:.0f}", f"{run.seconds[-1]:.1f}"])
+    print_table(["All of", "Order", "Points", "Effective sample size", "Seconds"], rows)
+
+
+def regions(synopsis: Synopsis, setup: Sequence[str]) -> None:
+    print("Each scheme of regions with at most 3,000 points: median points, and median (worst) error.\n")
+    rows = []
+    for scheme in ["adaptive", "rectangles", "spheres", "wavelet", "none"]:
+        options = f"points => 3000, regions => '{scheme}', "
+        found = [scores(synopsis, setup, case.table, options, case.model) for case in CASES[:3]]
+        rows.append([f"`{scheme}`", *(f"{statistics.median(n):,.0f}: {summary(mse)}" for n, mse in found)])
+    print_table(["Regions", *(case.name for case in CASES[:3])], rows)
+
+    densities = {
+        "Flat": "random() AS x, random() AS y",
+        "Normal": "sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random()) AS x, random() AS y",
+        "Flat, with a peak 1% wide": "random() / s + 0.3 * (1 - 1 / s) AS x, "
+        "random() / s + 0.6 * (1 - 1 / s) AS y",
+    }
+    scales = "SELECT CASE WHEN value % 5 = 0 THEN 100.0 ELSE 1.0 END AS s FROM range(200000)"
+    calls = [
+        f"SELECT count(*) AS points FROM squash((SELECT {columns} FROM ({scales})), 3, regions => 'wavelet')"
+        for columns in densities.values()
+    ]
+    found_points = [rows[0]["points"] for rows in synopsis.run(calls).results()]
+    print_table(["Density", "Points by `wavelet`"], list(zip(densities, found_points, strict=True)))
 
 
 def tails(synopsis: Synopsis, setup: Sequence[str]) -> None:
@@ -84,6 +150,7 @@ def tails(synopsis: Synopsis, setup: Sequence[str]) -> None:
         "method => 'likelihood', response => delay",
         "regions => 'rectangles'",
         "regions => 'spheres'",
+        "regions => 'wavelet'",
     ]
     variants += ["basis => 'fourier'", "transform => 'log'", "transform => 'rank'"]
     small = "SELECT * FROM squash(flights, 3, columns => [delay, distance, hour], points => 3000, {})"
@@ -197,6 +264,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         tables = {"flights": flights, "census": census, "planted": folder / "planted.parquet"}
+        tables["randhie"] = data_file(options, "randhie.parquet")
         setup = [parquet_table(table, path) for table, path in tables.items()]
         # A child's peak memory starts from this process's, so these come before the peers are loaded.
         if options.large:
@@ -205,6 +273,8 @@ def main() -> None:
         write_planted(tables["planted"])
         speed(synopsis, setup, flights)
         regressions(synopsis, setup)
+        ordinary(synopsis, setup)
+        regions(synopsis, setup)
         tails(synopsis, setup)
         glm_agreement(synopsis, setup, census)
 
