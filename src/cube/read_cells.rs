@@ -206,14 +206,13 @@ impl CellQuery {
 
     fn sorted(&self, codes: Codes, bins: &[Option<Bins>], centres: Vec<f64>) -> Result<(Columns, Cells)> {
         let Codes { encoders, mut members, mut numbers, .. } = codes;
-        let dimension =
-            |(((name, bins), encoder), codes): (((&Column, &Option<Bins>), Encoder), &mut Vec<u32>)| {
-                let (field, members) = (self.field(name)?, sort_members(&encoder.finish()?, codes)?);
-                let Some(bins) = bins else { return Ok(Dimension::new(field, members)) };
-                let (lowest, highest) = bins.ends(&members, field.data_type())?;
-                Ok(Dimension { highest, ..Dimension::new(field, lowest) })
-            };
-        let dimensions = self.dimensions.par_iter().zip(bins).zip(encoders).zip(&mut members).map(dimension);
+        let dimension = |(name, bins, encoder, codes): (&Column, &Option<Bins>, Encoder, &mut Vec<u32>)| {
+            let (field, members) = (self.field(name)?, sort_members(&encoder.finish()?, codes)?);
+            let Some(bins) = bins else { return Ok(Dimension::new(field, members)) };
+            let (lowest, highest) = bins.ends(&members, field.data_type())?;
+            Ok(Dimension { highest, ..Dimension::new(field, lowest) })
+        };
+        let dimensions = (&self.dimensions, bins, encoders, &mut members).into_par_iter().map(dimension);
         let dimensions: Vec<_> = dimensions.collect::<Result<_>>()?;
 
         let (measures, spreads) = (self.measures.len(), numbers.split_off(1 + 2 * self.measures.len()));

@@ -26,10 +26,12 @@ pub(crate) struct Fingerprint {
     pub(super) contents: Contents,
     /// The size of its files.
     pub(super) bytes: u64,
-    /// When the table was last found unchanged, and its [`files::local_tree`] then.
     #[serde(skip)]
-    pub(super) confirmed: Arc<Mutex<Option<(Instant, Option<u64>)>>>,
+    pub(super) confirmed: Arc<Mutex<Option<Confirmed>>>,
 }
+
+/// When a table was last found unchanged, and its [`files::local_tree`] then.
+type Confirmed = (Instant, Option<u64>);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Contents {

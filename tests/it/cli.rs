@@ -153,6 +153,18 @@ fn the_examples_of_the_sql_reference_run() {
 }
 
 #[test]
+fn the_log_of_queries_builds_cubes_that_answer_them() {
+    let query = "SELECT a, count(*) FROM t WHERE b <> 'it''s' GROUP BY a";
+    let sql = format!(
+        "CREATE TABLE t AS SELECT value % 3 AS a, 'b' || (value % 2) AS b FROM range(600); SET synopsis.max_error = 0.1;
+         {query}; SELECT exact FROM cube_build((SELECT query FROM cube_log())); {query};
+         SELECT query, calls, cube FROM cube_log()"
+    );
+    let (success, stdout, stderr) = piped(&["--format", "csv", "-c", &sql], "");
+    assert!(success && stdout.ends_with(&format!("\"{query}\",2,cube_1\n")), "{stdout}{stderr}");
+}
+
+#[test]
 fn every_example_runs() {
     let folder = tempfile::tempdir().unwrap();
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("sql").read_dir().unwrap();

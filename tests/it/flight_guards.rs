@@ -142,6 +142,18 @@ async fn limits_cannot_be_raised() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_client_sees_only_its_own_queries() {
+    let server = Running::start(Server::new(), host(&["CREATE TABLE logged AS VALUES (1)"]).await);
+    let (mut first, mut second) = (server.client().await, server.client().await);
+    for client in [&mut first, &mut second] {
+        client.run("SET synopsis.max_error = 0.1").await;
+    }
+    first.run("SELECT DISTINCT column1 FROM logged").await;
+    assert_eq!(second.run("SELECT query FROM cube_log()").await, "");
+    assert_eq!(first.run("SELECT query FROM cube_log()").await, "SELECT DISTINCT column1 FROM logged");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn read_only_changes_nothing() {
     let (folder, ctx) = (tempfile::tempdir().unwrap(), host(&SALES).await);
     Extension::new().with_read_only(true).register(&ctx).unwrap();

@@ -109,11 +109,15 @@ impl<'a> Call<'a> {
         match &self.method {
             // A cube keeps 15 digits of a sum, so a longer one of integers or decimals is an estimate, however good.
             Method::Additive { linear, .. } => {
+                let (cube, is_sum_error) =
+                    (self.needs.cube, self.asks_for_error && self.statistic == Some(Statistic::Sum));
+                let is_short = |measure: usize| {
+                    cube.synopsis.magnitude(measure) < WHOLE_LIMIT
+                        || (is_sum_error && cube.columns.measures[measure].data_type().is_floating())
+                };
                 self.statistic == Some(Statistic::Count)
-                    || self.result.data_type().is_floating()
-                    || linear
-                        .measures()
-                        .all(|measure| self.needs.cube.synopsis.magnitude(measure) < WHOLE_LIMIT)
+                    || (self.result.data_type().is_floating() && !is_sum_error)
+                    || linear.measures().all(is_short)
             }
             // On the table, an `approx_` function has an error of its own.
             Method::Distribution { is_in_bins, .. } => {

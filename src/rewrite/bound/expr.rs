@@ -17,6 +17,9 @@ use crate::rewrite::evaluate::Evaluator;
 use crate::rewrite::kernel::floats;
 use crate::util::refusal::{Refusal, as_sql};
 
+/// A function, applied to the ranges of its arguments.
+type OnRanges = Box<dyn Fn(&[Range]) -> Range>;
+
 pub(super) struct OnRows<'a> {
     pub rows: &'a Rows,
     pub evaluator: &'a Evaluator,
@@ -157,10 +160,8 @@ impl OnRows<'_> {
 
     /// Goes by name, and so trusts a host not to give these names to functions that do something else.
     fn function(&self, call: &ScalarFunction) -> Result<Option<Arc<[Range]>>> {
-        let monotone = |function: fn(f64) -> f64| {
-            Box::new(move |x: &[Range]| x[0].map(function)) as Box<dyn Fn(&[Range]) -> Range>
-        };
-        let apply: Box<dyn Fn(&[Range]) -> Range> = match (call.name(), call.args.as_slice()) {
+        let monotone = |function: fn(f64) -> f64| Box::new(move |x: &[Range]| x[0].map(function)) as OnRanges;
+        let apply: OnRanges = match (call.name(), call.args.as_slice()) {
             ("abs", [_]) => Box::new(|x| x[0].abs()),
             ("floor", [_]) => monotone(f64::floor),
             ("ceil", [_]) => monotone(f64::ceil),

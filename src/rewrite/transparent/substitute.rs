@@ -58,6 +58,8 @@ pub(super) fn cubes_used(plan: &LogicalPlan) -> Result<Vec<(String, bool)>> {
     Ok(used)
 }
 
+type NamedCube<'c> = (&'c str, Arc<Cube>);
+
 /// A cube's plan for an aggregate.
 struct Candidate<'c> {
     name: &'c str,
@@ -207,7 +209,7 @@ impl<'a> Substitution<'a> {
         &self,
         aggregate: &'q Aggregate,
         cubes: Vec<&'c CubeTable>,
-    ) -> Vec<((&'c str, Arc<Cube>), Result<Query<'q>>)> {
+    ) -> Vec<(NamedCube<'c>, Result<Query<'q>>)> {
         let cubes = cubes.into_iter().map(|table| (table.name(), table.cube()));
         let flatten = || {
             let node = LogicalPlan::Aggregate(aggregate.clone());
