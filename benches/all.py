@@ -11,6 +11,7 @@ BENCHMARKS = [
     "shapes",
     "accuracy",
     "trust",
+    "contract",
     "nmf",
     "loglinear",
     "lca",

@@ -1,4 +1,4 @@
-"""Checks that `max_error` bounds the rows that statements return, and counts the statements that cubes answer."""
+"""Checks that `max_error` bounds the rows that statements return, and counts those that cubes answer."""
 
 import random
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ EACH_KIND = 40
 # The file, its dimensions, and the expression that orders its periods.
 TABLES = [
     ("flights.parquet", FLIGHT_DIMENSIONS, "month"),
-    ("census.parquet", CENSUS_DIMENSIONS, "age / 10"),
+    ("census.parquet", CENSUS_DIMENSIONS, "age_band"),
     ("events.parquet", ["origin", "destination", "delay", "distance"], "date_trunc('month', \"date\")"),
 ]
 

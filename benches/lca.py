@@ -1,4 +1,4 @@
-"""Times lca_fit beside R's poLCA, on a simulated survey with missing answers. Both work out standard errors."""
+"""Times lca_fit beside R's poLCA, standard errors included, on a simulated survey with missing answers."""
 
 import resource
 import statistics

@@ -1,4 +1,4 @@
-"""Runs a file of queries on a folder of Parquet tables, with and without cubes. It has one query to a line."""
+"""Runs a file with one query to a line on a folder of Parquet tables, with and without cubes."""
 
 import statistics
 from collections.abc import Sequence
@@ -59,9 +59,8 @@ def main() -> None:
         rows.append([i + 1, f"{seconds * 1e3:.1f}", f"{exact_seconds * 1e3:.0f}", outcome])
     print_table(["Query", "ms", "ms on the tables", "Error, or why no cube answers"], rows)
     print(f"{len(times)} of {len(queries)} answered, in a median of {statistics.median(times) * 1e3:.1f} ms.")
-    print(
-        f"{results[1][0]['bytes']} bytes, fitted in {cubes.seconds[len(tables)]:.1f} s and {cubes.peak_mb:.0f} MB."
-    )
+    size, fit_seconds = results[1][0]["bytes"], cubes.seconds[len(tables)]
+    print(f"{size} bytes, fitted in {fit_seconds:.1f} s and {cubes.peak_mb:.0f} MB.")
 
 
 if __name__ == "__main__":
