@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::base::error::require;
+use crate::base::float::ratio;
 use crate::base::lazy::Lazy;
-use crate::error_model::{Calibration, Intervals, Subject};
+use crate::error_model::{Calibration, Exceptions, Intervals, Subject};
 use crate::estimator::Estimator;
+use crate::models::maxent::{MaxEnt, Settings};
 use crate::models::{Family, Model};
 use crate::selection::Fitted;
-use crate::table::{Cells, Link, Margin, MarginSet, Request};
-use crate::{Control, Result};
+use crate::table::{Cells, Closeness, Dims, Link, Margin, MarginSet, Request, Schema, Value};
+use crate::{Control, Error, Result};
 
 /// What is known of all of a cube's cells together.
 #[derive(Debug, Clone, PartialEq)]
@@ -48,8 +49,11 @@ pub struct Synopsis {
     /// Every one-way margin is among them.
     pub(crate) margins: MarginSet,
     pub(crate) model: Arc<Lazy<Model>>,
+    /// Estimates the measures that the model lacks. It is the model itself if that is of its family.
+    pub(crate) maxent: MaxEnt,
     pub(crate) fit: Fitted<Family>,
     pub(crate) calibration: Calibration,
+    pub(crate) exceptions: Exceptions,
     /// `None` unless `cube_fit` chose the model.
     pub(crate) budget: Option<Budget>,
 }
@@ -62,39 +66,63 @@ impl Synopsis {
             Ok(Margin { dimensions: vec![dimension], cells: cells.margin(&[dimension]) })
         };
         let one_way: Vec<_> = (0..cells.shape.len()).into_par_iter().map(one_way).collect::<Result<_>>()?;
-        let mut margins = MarginSet::new(&cells.shape);
+        let mut margins = MarginSet::new(Schema::plain(&cells.shape, cells.measures()));
         one_way.into_iter().for_each(|margin| margins.push(margin, false));
         control.advance(0.1);
         Self::uncalibrated(Totals::of(cells), margins, fit).calibrated(cells, &control.part(0.9))
     }
 
     pub(crate) fn uncalibrated(totals: Totals, margins: MarginSet, fit: Fitted<Model>) -> Self {
+        let maxent = match &fit.model {
+            Model::MaxEnt(model) => model.clone(),
+            _ => MaxEnt::new(&margins, &totals.links, Settings::of(&margins.schema), None),
+        };
         let (fit, model) = (fit.with(fit.model.family()), Arc::new(Lazy::Ready(fit.model)));
-        Self { totals, margins, model, fit, calibration: Calibration::default(), budget: None }
+        Self {
+            totals,
+            margins,
+            model,
+            maxent,
+            fit,
+            calibration: Calibration::default(),
+            exceptions: Exceptions::default(),
+            budget: None,
+        }
     }
 
     pub(crate) fn calibrated(self, cells: &Cells, control: &Control) -> Result<Self> {
-        Ok(Self { calibration: Calibration::new(cells, &self.subject(), control)?, ..self })
+        let calibration = Calibration::new(cells, &self.subject(), control)?;
+        Ok(Self { calibration, ..self })
     }
 
     pub(crate) fn subject(&self) -> Subject<'_> {
-        let adds_up = self.fit.model != Family::Clusters
-            && self.margins.iter().all(|entry| entry.dimensions.len() == 1);
+        let is_wide =
+            self.fit.model == Family::Clusters || self.margins.iter().any(|entry| entry.dimensions.len() > 1);
+        let adds_up = !is_wide && self.margins.schema.is_flat();
         // In step with the cost of the fit. Errors vary most by the query's shape beside wide margins.
         let effort = match self.fit.model {
-            _ if !adds_up => 4,
+            _ if is_wide => 4,
             Family::Nmf => 2,
             _ => 1,
         };
-        Subject { model: self, shape: self.shape(), facts: self.facts(), adds_up, effort }
+        let resolve = Box::new(|request: &Request| {
+            Dims::of(self.maxent.resolve(request, None).into_iter().map(|axis| axis.1))
+        });
+        Subject {
+            model: self,
+            shape: self.shape(),
+            margins: &self.margins,
+            resolve,
+            facts: self.facts(),
+            adds_up,
+            effort,
+        }
     }
 
     /// The family of the model, in a word.
     pub fn kind(&self) -> &'static str {
         match self.fit.model {
-            Family::MaxEnt if self.margins.smallest(&Vec::from_iter(0..self.shape().len())).is_some() => {
-                "exact"
-            }
+            Family::MaxEnt if self.margins.holder(Dims::of(0..self.shape().len()), &[]).is_some() => "exact",
             Family::MaxEnt => "margins",
             Family::Clusters | Family::Nmf => "nmf",
             Family::LogLinear => "loglinear",
@@ -106,19 +134,55 @@ impl Synopsis {
         self.model.get()
     }
 
-    /// Error bars for an inexact answer that groups by some dimensions, and touches others only to filter.
-    pub fn intervals(&self, grouped: &[usize], filtered: &[usize]) -> Intervals {
-        self.calibration.intervals(grouped, filtered)
-    }
-
     /// Error bars for the answer to a request that groups by some of its dimensions, and only filters on the others.
     pub fn intervals_for(&self, request: &Request, grouped: &[usize]) -> Intervals {
         let filtered: Vec<_> = request.dimensions().into_iter().filter(|d| !grouped.contains(d)).collect();
-        self.intervals(grouped, &filtered)
+        // If a margin is damaged, the answer itself says so.
+        self.calibration.intervals(
+            grouped,
+            &filtered,
+            &Closeness::of(request, &self.margins).unwrap_or_default(),
+        )
+    }
+
+    /// Error bars for an answer that is far from any stored margin.
+    pub fn intervals(&self, grouped: &[usize], filtered: &[usize]) -> Intervals {
+        self.calibration.intervals(grouped, filtered, &Closeness::default())
+    }
+
+    /// The most dimensions of which all margins are exact, or had each of their groups' facts checked against the truth.
+    pub fn checked(&self) -> usize {
+        if self.kind() == "exact" { self.shape().len() } else { self.exceptions.checked.max(1) }
+    }
+
+    /// A request for those of the measures that the model has, by its numbers.
+    fn for_model(&self, request: &Request) -> Request {
+        let modelled = self.margins.schema.modelled();
+        let measures =
+            request.measures.iter().filter_map(|measure| modelled.binary_search(measure).ok()).collect();
+        Request { axes: request.axes.clone(), measures, extremes: vec![], floor: request.floor }
+    }
+
+    /// The model's answer, with its exceptions.
+    fn estimate(&self, request: &Request, control: &Control) -> Result<Cells> {
+        let (mut own, schema) = (self.for_model(request), &self.margins.schema);
+        let has_exceptions = !self.exceptions.corrections.is_empty();
+        let correction = has_exceptions
+            .then(|| self.exceptions.for_request(schema, &self.maxent.resolve(request, None)))
+            .flatten();
+        if correction.as_ref().is_some_and(|cells| cells.facts.iter().any(|&added| added > 0.0)) {
+            own.floor = 0.0;
+        }
+        let estimate = match self.model()? {
+            // An NMF knows nothing of the margins beside it.
+            Model::Nmf(nmf) => self.margins.without_impossible(request, nmf.marginal(&own, control)?, &[])?,
+            model => model.estimator().marginal(&own, control)?,
+        };
+        Ok(correction.iter().fold(estimate, Exceptions::apply).renumbered(&schema.modelled()))
     }
 
     pub fn shape(&self) -> &[usize] {
-        &self.margins.shape
+        self.margins.shape()
     }
 
     pub fn facts(&self) -> f64 {
@@ -144,34 +208,49 @@ impl Synopsis {
     }
 }
 
-/// An NMF knows nothing of the margins beside it, so the groups that those rule out are dropped here.
 impl Estimator for Synopsis {
     fn marginal(&self, request: &Request, control: &Control) -> Result<Cells> {
-        require(request.extremes.is_empty(), "the cube does not know these minima and maxima")?;
-        if let Some(entry) = self.margins.smallest(&request.dimensions()) {
-            return Ok(self.margins.read(entry)?.marginal(&request.axes, &request.measures));
+        let mut cells = match self.margins.exact(request)? {
+            Some(cells) => cells,
+            None => self.estimate(request, control)?,
+        };
+        let wanted = request.values();
+        for &measure in &request.measures {
+            if cells.column(Value::Sum(measure)).is_none() {
+                // An exact group may have far fewer estimated facts.
+                let estimate = self.maxent.measure(
+                    &Request { floor: request.floor / 1024.0, ..request.clone() },
+                    measure,
+                    control,
+                )?;
+                let [count, sum] = at_rates_of(&cells, &estimate);
+                cells.push_measure(measure, count, sum);
+            }
         }
-        match self.model()? {
-            Model::Nmf(nmf) => self.margins.without_impossible(request, nmf.marginal(request, control)?, &[]),
-            model => model.estimator().marginal(request, control),
+        if cells.kinds() != wanted {
+            let columns = wanted.iter().map(|&value| cells.column(value).cloned()).collect::<Option<_>>();
+            cells.values = columns
+                .ok_or_else(|| Error::Invalid("the cube does not know these minima and maxima".into()))?;
         }
+        Ok(cells)
     }
 
     fn rows_at_most(&self, request: &Request, control: &Control) -> f64 {
-        match self.margins.smallest(&request.dimensions()) {
+        match self.margins.refining(request).first() {
             Some(entry) => request.combinations().min(entry.rows as f64),
             // A damaged model gives no rows, and `marginal` says why.
-            None => self.model().map_or(0.0, |model| model.estimator().rows_at_most(request, control)),
+            None => self
+                .model()
+                .map_or(0.0, |model| model.estimator().rows_at_most(&self.for_model(request), control)),
         }
     }
 
     fn is_exact(&self, request: &Request) -> bool {
-        if !request.extremes.is_empty() {
-            return false;
-        }
-        self.margins.smallest(&request.dimensions()).is_some()
-            || self.fit.model == Family::LogLinear
-                && self.model().is_ok_and(|model| model.estimator().is_exact(request))
+        let refining = self.margins.refining(request);
+        let is_known = |value| refining.iter().any(|entry| self.margins.knows(entry, value));
+        let is_in_a_term = || self.model().is_ok_and(|model| model.estimator().is_exact(request));
+        !refining.is_empty() && request.values().into_iter().all(is_known)
+            || self.fit.model == Family::LogLinear && request.extremes.is_empty() && is_in_a_term()
     }
 
     fn expected(&self, codes: &[Vec<u32>], control: &Control) -> Result<Vec<f64>> {
@@ -180,4 +259,15 @@ impl Estimator for Synopsis {
             model => model.estimator().expected(codes, control),
         }
     }
+}
+
+/// The count and the sum of the `estimate`'s measure for other cells' facts: at its rates in the same group, or overall.
+fn at_rates_of(cells: &Cells, estimate: &Cells) -> [Vec<f64>; 2] {
+    let [ours, theirs] = cells.shared_ids(estimate);
+    let facts = theirs.sum(&estimate.facts);
+    [estimate.count(0), estimate.sum(0)].map(|column| {
+        let (totals, overall) = (theirs.sum(column), ratio(column.iter().sum(), estimate.total()));
+        let rate = |group: usize| if facts[group] > 0.0 { totals[group] / facts[group] } else { overall };
+        ours.of_row.iter().zip(&cells.facts).map(|(&group, facts)| facts * rate(group as usize)).collect()
+    })
 }

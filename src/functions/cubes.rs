@@ -91,6 +91,7 @@ fn report() -> Report<Row> {
         ("entropy", Number(|row| row.statistics.entropy())),
         ("intercept", Number(|row| row.statistics.intercept())),
         ("note", Text(|row| row.statistics.caveat().map(|caveat| note(caveat).to_string()))),
+        ("checked", Count(|row| Some(row.cube.synopsis.checked()))),
         ("left_out", Text(|row| row.cube.columns.left_out.clone())),
     ])
 }

@@ -8,10 +8,12 @@ use super::earlier;
 use super::subject::Subject;
 use super::surface::WIDEST;
 use crate::Result;
-use crate::table::{Axis, Cells, Request};
+use crate::table::{Axis, Cells, DimensionKind, Request, Role, Schema, Value, take};
 
 /// The dimensions of most blocks. Small dimensions join beyond it while the block stays small.
 pub(super) const WIDTH: usize = 4;
+/// The most measures of a block that are not modelled.
+const OTHER_MEASURES: usize = 4;
 /// Rows whose keys stay in the first cache.
 const CHUNK: usize = 2048;
 
@@ -41,18 +43,23 @@ pub(super) struct Block {
     pub request: Request,
     /// For each axis, the classes that queries may name. A further class holds all other members.
     pub named: Vec<usize>,
+    /// For each axis, the groups that the named classes stand for.
+    pub all: Vec<usize>,
+    /// The cube's.
+    measures: usize,
 }
 
 impl Block {
-    /// Dimensions too large for `size` cells are cut into `ranges`, or else keep a sample of their members.
+    /// Dimensions too large for `size` cells are cut into ranges, or else keep a sample of their members.
     pub fn new(
         cells: &Cells,
-        earlier: Option<&Subject>,
+        (schema, earlier): (&Schema, Option<&Subject>),
         dimensions: &[usize],
         size: usize,
-        ranges: bool,
+        turn: usize,
         rng: &mut impl Rng,
     ) -> Result<Self> {
+        let ranges = turn % 16 == 7;
         let mut quotas = vec![0; dimensions.len()];
         let mut room = size as f64;
         for (done, at) in (0..dimensions.len()).sorted_by_key(|&at| cells.shape[dimensions[at]]).enumerate() {
@@ -64,35 +71,69 @@ impl Block {
         let draws = 4 * quotas.iter().max().unwrap_or(&0);
         let rows = (0..draws).map(|_| rng.random_range(0..cells.len())).collect_vec();
         let axis = |(&dimension, quota): (&usize, usize)| {
-            let members = cells.shape[dimension];
-            if ranges || quota == members {
-                let class_of = (0..members).map(|member| (member * quota / members) as u32).collect();
-                return Ok((Axis { dimension, class_of, classes: quota }, quota));
+            let levels = schema.attributes(dimension).collect_vec();
+            let (is_ordered, kind) = (levels.len() > 1, schema.kinds[dimension].0);
+            // Numbers are mostly cut anywhere, and times mostly looked at by one of their levels.
+            let ranges = if is_ordered {
+                rng.random_ratio(if kind == DimensionKind::Number { 2 } else { 1 }, 4)
+            } else {
+                ranges
+            };
+            let attribute =
+                if is_ordered && !ranges { levels[rng.random_range(0..levels.len())] } else { dimension };
+            let (members, of_member) = (schema.shape[attribute], schema.of_member(attribute));
+            let axis = |class_of: Vec<u32>, classes| Axis {
+                dimension,
+                class_of: take(&class_of, &of_member),
+                classes,
+            };
+            if ranges || quota >= members {
+                let quota = quota.min(members);
+                let shift = if is_ordered { rng.random_range(0..=members - quota) } else { 0 };
+                let class = |member: usize| ((member * quota + shift) / members).min(quota - 1) as u32;
+                return Ok((
+                    axis((0..members).map(class).collect(), quota),
+                    (quota, if is_ordered { quota } else { members }),
+                ));
             }
             let before = earlier.map(|cube| earlier::members(cube, dimension, draws, rng)).transpose()?;
             let common = rows.iter().map(|&row| cells.codes[dimension][row]);
-            let common = common.interleave(before.unwrap_or_default()).map(|member| member as usize);
+            let common = common
+                .interleave(before.unwrap_or_default())
+                .map(|member| of_member[member as usize] as usize);
             let any = (0..draws).map(|_| rng.random_range(0..members));
             let sample = common.interleave(any).unique().take(quota - 1).sorted().collect_vec();
             let mut class_of = vec![sample.len() as u32; members];
             izip!(&sample, 0..).for_each(|(&member, class)| class_of[member] = class);
-            Ok((Axis { dimension, class_of, classes: sample.len() + 1 }, sample.len()))
+            Ok((axis(class_of, sample.len() + 1), (sample.len(), members)))
         };
-        let (axes, named) = izip!(dimensions, quotas).map(axis).collect::<Result<_>>()?;
+        let (axes, (named, all)) = izip!(dimensions, quotas).map(axis).collect::<Result<(_, (_, _))>>()?;
+        // Each measure that is not modelled takes a fit of its own, so a block has only a few.
+        let (mut measures, others): (Vec<_>, Vec<_>) =
+            (0..cells.measures()).partition(|&m| schema.roles[m] == Role::Modelled);
+        measures
+            .extend(others.iter().cycle().skip(turn * OTHER_MEASURES).take(OTHER_MEASURES.min(others.len())));
         Ok(Self {
-            request: Request {
-                axes,
-                measures: (0..cells.measures()).collect(),
-                extremes: vec![],
-                floor: 0.0,
-            },
+            request: Request { axes, measures, ..Request::default() },
             named,
+            all,
+            measures: cells.measures(),
         })
+    }
+
+    /// An axis that excludes the members that queries may not name.
+    pub fn named_axis(&self, at: usize) -> Axis {
+        let mut axis = self.request.axes[at].clone();
+        axis.class_of
+            .iter_mut()
+            .filter(|class| **class as usize >= self.named[at])
+            .for_each(|class| *class = Axis::EXCLUDED);
+        axis
     }
 
     /// The facts, and each measure's count and sum.
     pub fn columns(&self) -> usize {
-        1 + 2 * self.request.measures.len()
+        1 + 2 * self.measures
     }
 }
 
@@ -118,6 +159,10 @@ impl Table {
             axis.class_of.iter().map(|&class| class * stride as u32).collect_vec()
         };
         let offsets = axes.iter().map(offsets).collect_vec();
+        let totals = cells.values.iter().filter(|column| !column.value.is_extreme());
+        let lane = |value: Value| 1 + 2 * value.measure() + usize::from(matches!(value, Value::Sum(_)));
+        let lanes =
+            totals.map(|column| (lane(column.value), &column.data)).chain([(0, &cells.facts)]).collect_vec();
         let mut keys = [0_u32; CHUNK];
         for start in (0..cells.len()).step_by(CHUNK) {
             let rows = start..cells.len().min(start + CHUNK);
@@ -126,7 +171,7 @@ impl Table {
                 let codes = &cells.codes[axis.dimension][rows.clone()];
                 izip!(&mut keys, codes).for_each(|(key, &code)| *key += offsets[code as usize]);
             }
-            for (lane, column) in cells.numbers().enumerate() {
+            for &(lane, column) in &lanes {
                 izip!(&keys, &column[rows.clone()])
                     .for_each(|(&key, x)| self.values[key as usize + lane] += x);
             }

@@ -8,7 +8,7 @@ use super::probe::{self, Group, Probe, SHOWN, Shape};
 use super::regression;
 use super::subject::Subject;
 use super::surface::{Layout, Surface};
-use crate::table::Cells;
+use crate::table::{Cells, Closeness};
 use crate::{Control, Result};
 
 /// The room for effects in the surface of the facts, and in those of all averages together.
@@ -36,8 +36,8 @@ impl Calibration {
         Self::fit(added, model, Some((earlier, &self.0)), control)
     }
 
-    pub fn intervals(&self, grouped: &[usize], filtered: &[usize]) -> Intervals {
-        Intervals(self.0.curves(grouped, filtered))
+    pub fn intervals(&self, grouped: &[usize], filtered: &[usize], closeness: &Closeness) -> Intervals {
+        Intervals(self.0.curves(grouped, filtered, closeness))
     }
 
     fn fit(
@@ -82,7 +82,9 @@ impl Evidence<'_> {
     fn measure(&self, measure: usize, room: usize, mut bars: Bars<Surface>) -> MeasureBars<Surface> {
         let earlier = self.earlier.and_then(|bars| bars.measures.get(measure));
         let (count, sum) = (1 + 2 * measure, 2 + 2 * measure);
-        let size = |column: usize| self.groups().map(|group| group.estimated()[column].abs()).sum::<f64>();
+        let size = |column: usize| {
+            self.groups().map(|group| group.estimated()[column].abs()).filter(|x| !x.is_nan()).sum::<f64>()
+        };
         let unit = Some(size(sum) / size(count)).filter(|unit| unit.is_normal()).unwrap_or(1.0);
         let whole = earlier.is_none_or(|bars| bars.whole) && self.is_whole(sum);
         bars.measures.push(MeasureBars { unit, whole, ..MeasureBars::default() });
@@ -102,15 +104,17 @@ impl Evidence<'_> {
         let prior = self.earlier.map(|bars| bars.of(statistic));
         // The few small groups with extreme averages would otherwise get bars many times their errors.
         let favour_wide = matches!(statistic, Statistic::Average(_));
-        regression::fit(&self.probes, layout, prior, favour_wide, |Shape { grouped, filtered }| {
-            let curves = bars.curves(grouped, filtered);
-            let earlier = self.earlier.map(|bars| bars.only(statistic).curves(grouped, filtered));
+        regression::fit(&self.probes, layout, prior, favour_wide, |Shape { grouped, filtered, closeness }| {
+            let closeness = &closeness.only(statistic.measure());
+            let curves = bars.curves(grouped, filtered, closeness);
+            let earlier = self.earlier.map(|bars| bars.only(statistic).curves(grouped, filtered, closeness));
             move |group: &Group| {
                 let [estimated, observed] =
                     [group.estimated(), group.observed()].map(|v| statistic.totals(v));
                 let before = earlier.as_ref().map_or([0.0; 2], |_| statistic.totals(group.earlier()));
                 let all = [observed[0] + before[0], observed[1] + before[1]];
-                let (estimate, truth) = (statistic.value(estimated)?, statistic.value(all)?);
+                let (estimate, truth) =
+                    (statistic.value(estimated).filter(|x| !x.is_nan())?, statistic.value(all)?);
                 let drift = (estimate - truth).abs().max(PRECISION * truth.abs());
                 let inherited = earlier.as_ref().filter(|_| group.inherits).map_or(0.0, |curves| {
                     let share = match statistic {

@@ -2,6 +2,7 @@
 
 use super::probe::SHOWN;
 use super::surface::{Curve, Point, Surface};
+use crate::table::Closeness;
 
 /// What an interval is around. All but the facts are of a measure.
 #[derive(Debug, Clone, Copy)]
@@ -16,7 +17,7 @@ pub(super) enum Statistic {
 pub(super) type Totals = [f64; 2];
 
 impl Statistic {
-    fn measure(self) -> Option<usize> {
+    pub fn measure(self) -> Option<usize> {
         match self {
             Self::Facts => None,
             Self::Count(measure) | Self::Sum(measure) | Self::Average(measure) => Some(measure),
@@ -90,19 +91,19 @@ impl Bars<Surface> {
         Self { facts: self.facts.clone(), whole: self.whole, measures }
     }
 
-    pub(super) fn curves(&self, grouped: &[usize], filtered: &[usize]) -> Bars<Curve> {
-        let curve = |surface: &Surface| surface.curve(grouped, filtered);
-        let measure = |bars: &MeasureBars<Surface>| MeasureBars {
-            count: bars.count.as_ref().map(curve),
-            average: curve(&bars.average),
-            sum: curve(&bars.sum),
+    pub(super) fn curves(&self, grouped: &[usize], filtered: &[usize], closeness: &Closeness) -> Bars<Curve> {
+        let curve = |surface: &Surface, scale: f64| surface.curve(grouped, filtered, scale);
+        let measure = |(m, bars): (usize, &MeasureBars<Surface>)| MeasureBars {
+            count: bars.count.as_ref().map(|count| curve(count, closeness.factor(Some(m)))),
+            average: curve(&bars.average, closeness.factor(Some(m))),
+            sum: curve(&bars.sum, 1.0),
             unit: bars.unit,
             whole: bars.whole,
         };
         Bars {
-            facts: curve(&self.facts),
+            facts: curve(&self.facts, closeness.factor(None)),
             whole: self.whole,
-            measures: self.measures.iter().map(measure).collect(),
+            measures: self.measures.iter().enumerate().map(measure).collect(),
         }
     }
 }
@@ -122,11 +123,13 @@ impl Bars<Curve> {
         match statistic {
             // The baselines are the intervals of a Poisson count and of a sample's mean.
             Statistic::Facts | Statistic::Count(_) => {
-                Point { size, covariate: 0.0, baseline: 2.0 * size.sqrt() }
+                Point { size, covariate: 0.0, baseline: self.of(statistic).scale * 2.0 * size.sqrt() }
             }
-            Statistic::Average(_) => {
-                Point { size, covariate: covariate(), baseline: 2.0 * unit / size.sqrt() }
-            }
+            Statistic::Average(_) => Point {
+                size,
+                covariate: covariate(),
+                baseline: self.of(statistic).scale * 2.0 * unit / size.sqrt(),
+            },
             Statistic::Sum(measure) => {
                 let of_count = mean * self.half_width(Statistic::Count(measure), totals);
                 let of_average = size * self.half_width(Statistic::Average(measure), totals);
@@ -159,7 +162,7 @@ impl Intervals {
         let width = finite(self.0.half_width(Statistic::Sum(measure), [count, sum]));
         // The sum is rounded if its type is an integer, and not if it is a float that holds integers.
         let whole = self.0.measures.get(measure).is_some_and(|bars| bars.whole);
-        finite(if whole { width.max(reach(sum, width)) } else { width })
+        finite(if whole && width > 0.0 { width.max(reach(sum, width)) } else { width })
     }
 
     /// Around `sum / count`.
@@ -169,6 +172,9 @@ impl Intervals {
 
     fn rounded_count(&self, statistic: Statistic, count: f64) -> f64 {
         let width = finite(self.0.half_width(statistic, [count, 0.0]));
+        if width == 0.0 {
+            return 0.0;
+        }
         // An estimate never claims to be exact, even if its interval holds no other whole number.
         finite(if self.0.whole {
             reach(count, width).max(width.min(0.5))

@@ -5,12 +5,14 @@
 //! 3. `regression` fits a high quantile of the errors as a `surface`: a function of the dimensions that a
 //!    query groups by and filters on, and of the group's estimated size.
 //! 4. `intervals` reads half-widths off the surfaces. That of a sum corrects what its count and average imply.
+//! 5. `exceptions` finds the groups that are far outside their intervals.
 //!
 //! Once rows are added to a cube, `earlier` stands in for the cells that are gone.
 
 mod block;
 mod calibration;
 mod earlier;
+mod exceptions;
 mod intervals;
 mod probe;
 mod regression;
@@ -18,6 +20,7 @@ mod subject;
 mod surface;
 
 pub(crate) use calibration::Calibration;
+pub(crate) use exceptions::Exceptions;
 pub use intervals::Intervals;
 pub(crate) use intervals::{Bars, MeasureBars};
 pub(crate) use probe::SHOWN;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::block::{self, Block, Table};
 use super::earlier::known_part;
 use super::subject::Subject;
-use crate::table::{Axis, Cells, Request};
+use crate::table::{Axis, Cells, Closeness, MarginSet, Request};
 use crate::{Control, DEFAULT_SEED, Error, Result};
 
 /// The most cells of a block, and the most values in all their lanes.
@@ -32,6 +32,7 @@ pub(crate) const SHOWN: f64 = 0.5;
 pub(super) struct Shape {
     pub grouped: Vec<usize>,
     pub filtered: Vec<usize>,
+    pub closeness: Closeness,
 }
 
 /// A query, and some groups of its answer.
@@ -88,7 +89,7 @@ pub(super) fn probes(
         let control = &control.part(1.0 / blocks as f64);
         control.check()?;
         let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
-        let block = Block::new(cells, earlier, dimensions, size, index % 16 == 7, rng)?;
+        let block = Block::new(cells, (&subject.margins.schema, earlier), dimensions, size, index, rng)?;
         if subject.model.is_exact(&block.request) {
             return Ok(vec![]);
         }
@@ -115,25 +116,18 @@ struct Prober<'a> {
 impl Prober<'_> {
     /// For the members that queries may name, on the axes in `set`.
     fn request(&self, set: &[usize]) -> Request {
-        let Block { request, named } = self.block;
-        let axis = |&at: &usize| {
-            let mut axis = request.axes[at].clone();
-            let unnamed = axis.class_of.iter_mut().filter(|class| **class as usize >= named[at]);
-            unnamed.for_each(|class| *class = Axis::EXCLUDED);
-            axis
-        };
-        Request {
-            axes: set.iter().map(axis).collect(),
-            measures: request.measures.clone(),
-            extremes: vec![],
-            floor: 0.0,
-        }
+        let axes = set.iter().map(|&at| self.block.named_axis(at)).collect();
+        Request { axes, measures: self.block.request.measures.clone(), ..Request::default() }
     }
 
     /// Fills in the cubes' answers to a request.
     fn estimate(&self, table: &mut Table, request: &Request, control: &Control) -> Result<()> {
         let axes = Request::margin(&request.shape(), &(0..request.axes.len()).collect_vec()).axes;
         table.add(&self.subject.model.marginal(request, control)?, &axes, 0);
+        // The measures that were not asked for give no evidence.
+        for m in (0..self.block.columns() / 2).filter(|m| !request.measures.contains(m)) {
+            table.values.chunks_exact_mut(table.lanes).for_each(|cell| cell[1 + 2 * m..][..2].fill(f64::NAN));
+        }
         if let Some(cube) = self.earlier {
             table.add(
                 &cube.model.marginal(&known_part(cube, request), control)?,
@@ -164,7 +158,7 @@ impl Prober<'_> {
         }
         *self.margins.last_mut().expect("a block has margins") = Some(table);
 
-        let sets = (0..block.named.len()).powerset().filter(|set| set.len() > 1);
+        let sets = (0..block.named.len()).powerset().filter(|set| !set.is_empty());
         let sets = sets.filter(|set| !self.subject.model.is_exact(&self.request(set))).collect_vec();
         let of_size = sets.iter().counts_by(Vec::len);
         let mut probes = vec![];
@@ -182,7 +176,7 @@ impl Prober<'_> {
             }
             let inherits = self.earlier.is_some_and(|cube| !cube.model.is_exact(&known_part(cube, &request)));
             for facts in draw_facts(block, &margin, DRAWS * count, rng).chunks(DRAWS) {
-                probes.extend(probe(block, &margin, set, facts, inherits, rng));
+                probes.extend(probe(block, self.subject.margins, &margin, set, facts, inherits, rng)?);
             }
         }
         Ok(probes)
@@ -211,41 +205,59 @@ fn draw_facts(block: &Block, margin: &Table, draws: usize, rng: &mut impl Rng) -
 /// A query that touches the axes in `set`. Its filters keep the first of the `facts`.
 fn probe(
     block: &Block,
+    exact: &MarginSet,
     margin: &Table,
     set: &[usize],
     facts: &[usize],
     inherits: bool,
     rng: &mut impl Rng,
-) -> Option<Probe> {
+) -> Result<Option<Probe>> {
     let mut set = set.to_vec();
     set.shuffle(rng);
     let usual = rng.random_range(set.len().saturating_sub(2).clamp(1, 2)..=2);
     let grouped = if rng.random_ratio(1, 8) { rng.random_range(0..=set.len()) } else { usual };
-    let (grouped, filtered) = set.split_at(grouped);
+    let (grouped, filtered) = set.split_at(grouped.min(set.len()));
+    let axes = &block.request.axes;
+    let mut request =
+        Request { axes: grouped.iter().map(|&at| block.named_axis(at)).collect(), ..Request::default() };
 
     let mut answer = std::borrow::Cow::Borrowed(margin);
     for &at in filtered {
         let (first, named) = (margin.class(facts[0], at), block.named[at]);
-        let kept = match rng.random_range(0..4) {
+        let is_ranges = exact.schema.attributes(axes[at].dimension).count() > 1 && block.all[at] == named;
+        let kept: Vec<_> = match rng.random_range(0..4) {
+            0 if is_ranges => (0..=first).collect(),
+            2 if is_ranges => (first..named).collect(),
             0 => facts.iter().map(|&fact| margin.class(fact, at)).sorted().dedup().collect(),
             1 => (first..named.min(first + 1 + named / 3)).collect(),
             _ => vec![first],
         };
+        let class_of = axes[at]
+            .class_of
+            .iter()
+            .map(|&class| if kept.binary_search(&(class as usize)).is_ok() { 0 } else { Axis::EXCLUDED });
+        if !exact.schema.is_flat() {
+            request.axes.push(Axis {
+                dimension: axes[at].dimension,
+                class_of: class_of.collect(),
+                classes: 1,
+            });
+        }
         answer = std::borrow::Cow::Owned(answer.fold(at, kept.into_iter()));
     }
     let mut shown = answer.cells_within(&block.named);
     shown.retain(|&cell| answer.cell(cell)[0] >= SHOWN);
-    let axes = &block.request.axes;
-    let unseen = grouped.iter().map(|&at| axes[at].class_of.len() as f64 / block.named[at] as f64);
+    let unseen = grouped.iter().map(|&at| block.all[at] as f64 / block.named[at] as f64);
     let dimensions = |set: &[usize]| set.iter().map(|&at| axes[at].dimension).sorted().collect();
     // A sample favours the members that have many groups, so the others add less than their number.
     let in_all = shown.len() as f64 * unseen.product::<f64>().sqrt();
     let sample = shown.choose_multiple(rng, (4 + (1.5 * in_all.sqrt()) as usize).min(MOST_GROUPS));
-    (!shown.is_empty()).then(|| Probe {
-        shape: Shape { grouped: dimensions(grouped), filtered: dimensions(filtered) },
+    let closeness = Closeness::of(&request, exact)?;
+    Ok((!shown.is_empty()).then(|| Probe {
+        shape: Shape { grouped: dimensions(grouped), filtered: dimensions(filtered), closeness },
         shown: in_all,
         groups: sample
             .map(|&cell| Group { values: answer.cell(cell).to_vec(), columns: block.columns(), inherits })
             .collect(),
-    })
+    }))
 }

@@ -86,7 +86,7 @@ impl Layout {
 }
 
 impl Surface {
-    pub(super) fn curve(&self, grouped: &[usize], filtered: &[usize]) -> Curve {
+    pub(super) fn curve(&self, grouped: &[usize], filtered: &[usize], scale: f64) -> Curve {
         let mut coefficients = self.common.map(f64::from);
         for Term { effect, basis, weight } in self.layout.terms(grouped, filtered) {
             coefficients[basis] += weight * STEP * f64::from(self.effects.get(effect).copied().unwrap_or(0));
@@ -94,7 +94,7 @@ impl Surface {
         if grouped.is_empty() {
             coefficients[LEVEL] += LONE_GROUP;
         }
-        Curve { sizes: self.sizes, coefficients }
+        Curve { sizes: self.sizes, coefficients, scale }
     }
 }
 
@@ -124,6 +124,8 @@ impl Point {
 pub(crate) struct Curve {
     sizes: [f32; 2],
     coefficients: [f64; BASIS],
+    /// What the baseline is scaled by, for being close to an exact answer.
+    pub(super) scale: f64,
 }
 
 impl Curve {

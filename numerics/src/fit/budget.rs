@@ -4,7 +4,6 @@
 //! 2. An NMF is rounded to about its earlier size, and margins are kept in the order of their choice while they fit.
 //! 3. An exact cube that no longer fits still has all its cells, and is fitted anew.
 
-use super::choose_margins::Chooser;
 use super::mixture::{finest_rounding, needed_entries};
 use super::options::default_spare;
 use super::tuning::mixture::STEPS;
@@ -13,15 +12,14 @@ use crate::format::{margins_size, nmf_size, push};
 use crate::models::Model;
 use crate::models::nmf::Nmf;
 use crate::synopsis::{Budget, Synopsis};
-use crate::table::{Cells, Dims, Margin, MarginSet};
-use crate::workload::Workload;
+use crate::table::{Cells, Dims, Margin, MarginSet, Schema};
 use crate::{Control, Result};
 
 /// The `margins` that fit beside a model of `model_bytes`, and those that do not.
 pub(super) fn trim(
     budget: &Budget,
     margins: Vec<Margin>,
-    shape: &[usize],
+    schema: Schema,
     model_bytes: usize,
     control: &Control,
 ) -> Result<(MarginSet, Vec<Margin>)> {
@@ -30,7 +28,7 @@ pub(super) fn trim(
             || budget.exact.iter().any(|exact| Dims::of(exact.iter().copied()) == margin.dims())
     };
     let (required, chosen): (Vec<_>, Vec<_>) = margins.into_iter().partition(is_required);
-    let (mut kept, mut dropped) = (MarginSet::new(shape), Vec::<Margin>::new());
+    let (mut kept, mut dropped) = (MarginSet::new(schema), Vec::<Margin>::new());
     required.into_iter().for_each(|margin| push(&mut kept, margin));
     let bytes = margins_size(&kept)?
         .saturating_add(budget.spare)
@@ -41,7 +39,10 @@ pub(super) fn trim(
         control.check()?;
         control.advance(share);
         // A margin takes more than any part of it.
-        if !dropped.iter().any(|part| margin.dims().covers(part.dims())) {
+        if !dropped.iter().any(|part| {
+            margin.dims().covers(part.dims())
+                && part.cells.kinds().iter().all(|&value| margin.cells.column(value).is_some())
+        }) {
             let mut more = kept.clone();
             push(&mut more, margin.clone());
             if margins_size(&more)? <= bytes {
@@ -66,11 +67,6 @@ pub(super) fn grown(budget: &Budget, earlier: &Synopsis, added: &Cells) -> Resul
     };
     let spare = if budget.spare == before { after } else { (budget.spare as f64 * growth) as usize };
     Ok(Budget { spare, ..budget.clone() })
-}
-
-/// The same cells, with sums of decimals rid of the rounding errors that would cost bytes.
-pub(super) fn tidied(cells: &Cells) -> Cells {
-    Chooser::new(cells, &Workload::AdHoc).margin(Dims::of(0..cells.shape.len())).cells
 }
 
 /// Rounds the `updated` model to about as many bytes for each member as the `earlier` one took, but lets it

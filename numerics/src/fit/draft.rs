@@ -42,11 +42,12 @@ impl Draft {
     ) -> Result<Synopsis> {
         let fit = match self {
             Self::MaxEnt => {
-                let model = MaxEnt::new(&margins, &totals.links, Settings::default(), None);
+                let model = MaxEnt::new(&margins, &totals.links, Settings::of(&margins.schema), None);
                 model.assess(saturated, control)?.with(Model::MaxEnt(model))
             }
             Self::Clusters(axis, patterns) => {
-                let model = Clusters::new(axis, patterns, &margins, &totals.links, Settings::default())?;
+                let model =
+                    Clusters::new(axis, patterns, &margins, &totals.links, Settings::of(&margins.schema))?;
                 model.maxent.assess(saturated, control)?.with(Model::Clusters(Box::new(model)))
             }
             Self::Fitted(fit) => *fit,
@@ -57,7 +58,11 @@ impl Draft {
 
 /// What `cube_fit` chose, in a few words.
 pub(super) fn describe(synopsis: &Synopsis, names: &[String]) -> Result<String> {
-    let terms = maximal(synopsis.margins.dims());
+    let schema = &synopsis.margins.schema;
+    let terms = maximal(maximal(synopsis.margins.closures()).into_iter().map(|term| schema.finest(term)));
+    // A level goes by its number of members.
+    let level = |a: usize| format!("{}/{}", names[schema.dimension(a)], schema.shape[a]);
+    let names = &[names, &(schema.width()..schema.shape.len()).map(level).collect_vec()].concat();
     let margins = if terms.len() <= MOST_DESCRIBED {
         formula(&terms, names)
     } else {

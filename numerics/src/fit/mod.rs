@@ -5,10 +5,12 @@
 //! 3. If a large dimension is left without some of its pairs, a second candidate has clusters of its members.
 //! 4. Unless the margins answer most queries exactly or nearly so, a third has the two-way margins and an NMF.
 //! 5. The one with the lowest error on `trials` of the workload wins.
-//! 6. To reach an error, the bytes double until it is met, and are then bisected.
+//! 6. Its error bars are calibrated, and the groups far outside them are stored as exceptions.
+//! 7. To reach an error, the bytes double until it is met, and are then bisected.
 
 mod budget;
 mod choose_margins;
+mod counter;
 mod draft;
 mod mixture;
 mod options;

@@ -1,5 +1,7 @@
 //! Searches among the candidate models.
 
+use std::sync::OnceLock;
+
 use itertools::Itertools;
 
 use super::choose_margins::Chooser;
@@ -9,26 +11,28 @@ use super::options::{Goal, Inputs, Options, default_spare, validate};
 use super::trials::Trials;
 use super::tuning::clusters::{BITS_PER_ENTRY, CLUSTERS, MOST_ENTRIES, USUAL_ENTRIES};
 use super::tuning::search::{
-    BISECTIONS, CELLS_PER_BYTE, FIRST_BYTES, MARGINS_PART, MOST_CLUSTERED, MOSTLY_EXACT, PAIRS_PART, SLACK,
+    BISECTIONS, CELLS_PER_BYTE, EXCEPTIONS_PART, FIRST_BYTES, MARGINS_PART, MOST_CLUSTERED, MOSTLY_EXACT,
+    PAIRS_PART, SLACK,
 };
-use crate::format::{self, MOST_POSSIBLE, margins_size, push};
+use crate::error_model::Exceptions;
+use crate::format::{self, MOST_POSSIBLE, exceptions_size, margins_size, push};
 use crate::models::Model;
 use crate::models::clusters::k_means;
 use crate::models::maxent::Settings;
 use crate::selection::Candidate;
 use crate::synopsis::{Budget, Synopsis, Totals};
-use crate::table::{Cells, Dims, MarginSet, maximal};
+use crate::table::{Cells, Dims, Entry, MarginSet, Schema, Value};
 use crate::{Control, Error, Result};
 
 /// Chooses a model and fits it.
 pub fn fit(cells: &Cells, inputs: &Inputs, options: &Options, control: &Control) -> Result<Synopsis> {
-    let cells = &*cells.without_extremes();
     validate(cells, options)?;
     inputs.workload.validate(cells.shape.len())?;
     let control = &control.part(1.0);
     // A source's name or time stamp should seldom change the model.
     let other_bytes = inputs.other_bytes.next_multiple_of(SLACK);
-    let mut search = Search::new(cells, inputs, options, control)?;
+    let schema = Schema::of(&inputs.layout, cells)?;
+    let mut search = Search::new(cells, &schema, inputs, options, control)?;
     let smallest = search.smallest()?;
     let least = file_size(&smallest)?;
     // The summary and the error bars, and room for a longer description.
@@ -59,6 +63,7 @@ fn file_size(synopsis: &Synopsis) -> Result<usize> {
 
 struct Search<'a> {
     cells: &'a Cells,
+    schema: &'a Schema,
     inputs: &'a Inputs,
     totals: Totals,
     /// The cells' greatest log-likelihood.
@@ -72,6 +77,8 @@ struct Search<'a> {
     required_bytes: usize,
     /// About what a model takes beside its tables.
     overhead: usize,
+    /// The cells with only the measures that a model has, unless those are all.
+    modelled: OnceLock<Cells>,
     mixture: Option<Mixture>,
     /// The exact cube is known to take at least this.
     whole_bytes: usize,
@@ -80,26 +87,29 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(cells: &'a Cells, inputs: &'a Inputs, options: &Options, control: &'a Control) -> Result<Self> {
-        let (chooser, mut required) = (Chooser::new(cells, &inputs.workload), MarginSet::new(&cells.shape));
-        let exact = maximal(options.exact.iter().map(|dimensions| Dims::of(dimensions.iter().copied())));
-        let exact = exact.into_iter().rev().filter(|dims| dims.len() > 1);
-        for dims in (0..cells.shape.len()).map(Dims::one).chain(exact) {
-            control.check()?;
-            push(&mut required, chooser.margin(dims));
-        }
+    fn new(
+        cells: &'a Cells,
+        schema: &'a Schema,
+        inputs: &'a Inputs,
+        options: &Options,
+        control: &'a Control,
+    ) -> Result<Self> {
+        let chooser = Chooser::new(cells, schema, &inputs.layout, &inputs.workload);
+        let required = chooser.required(MarginSet::new(schema.clone()), &options.exact, control)?;
         Ok(Self {
             cells,
+            schema,
             inputs,
             totals: Totals::of(cells),
             saturated: cells.saturated_log_likelihood(),
             seed: options.seed,
             control,
             chooser,
-            trials: Trials::new(cells, &inputs.workload, options.seed),
+            trials: Trials::new(cells, schema, inputs, options.seed),
             required_bytes: margins_size(&required)?,
             required,
             overhead: 0,
+            modelled: OnceLock::new(),
             mixture: None,
             whole_bytes: cells.len() / if cells.len() > MOST_POSSIBLE { 1 } else { CELLS_PER_BYTE },
             budget: Budget { spare: usize::MAX, exact: options.exact.clone(), names: inputs.layout.names() },
@@ -113,12 +123,37 @@ impl<'a> Search<'a> {
 
     /// The dimensions that share no margin with this one.
     fn unlinked(&self, margins: &MarginSet, dimension: usize) -> Dims {
-        self.all() - Dims::union(margins.dims().filter(|dims| dims.has(dimension)))
+        self.all()
+            - Dims::union(
+                margins
+                    .closures()
+                    .filter(|dims| dims.has(dimension))
+                    .map(|dims| self.schema.dimensions(dims)),
+            )
     }
 
     /// The control for a step that takes about this `share` of the time left, since no one knows how many follow.
     fn step(&self, share: f64) -> Control {
         self.control.part(share * (1.0 - self.control.done()))
+    }
+
+    fn modelled(&self) -> &Cells {
+        let measures = self.schema.modelled();
+        if self.cells.values.len() == 2 * measures.len() {
+            self.cells
+        } else {
+            self.modelled.get_or_init(|| self.cells.clone().with_only(&measures))
+        }
+    }
+
+    /// Calibrates a model, and adds the exceptions that leave its file within `bytes`.
+    fn finish(&self, synopsis: Synopsis, bytes: usize) -> Result<Synopsis> {
+        let synopsis = synopsis.calibrated(self.cells, &self.step(0.6))?;
+        let room = bytes.saturating_sub(file_size(&synopsis)? + 16);
+        let fits = |exceptions: &Exceptions| Ok(exceptions_size(self.schema, exceptions)? <= room);
+        let exceptions =
+            Exceptions::find(self.cells, &synopsis.subject(), &synopsis.calibration, fits, &self.step(0.5))?;
+        Ok(Synopsis { exceptions, ..synopsis })
     }
 
     fn all(&self) -> Dims {
@@ -137,7 +172,8 @@ impl<'a> Search<'a> {
         let mut room = bytes.saturating_sub(self.overhead + (bytes / 256).min(2 * SLACK));
         // Error bars and descriptions are only known at the end, so a draft may have to be made again.
         while room > self.required_bytes {
-            let synopsis = self.best(room)?.calibrated(self.cells, &self.step(0.8))?;
+            let best = self.best(room - (room - self.required_bytes) / EXCEPTIONS_PART)?;
+            let synopsis = self.finish(best, bytes)?;
             let size = file_size(&synopsis)?;
             if size <= bytes {
                 return Ok(Some(synopsis));
@@ -154,8 +190,29 @@ impl<'a> Search<'a> {
         }
         // Pairs cost little, since they predict the cells, and they answer many queries faster.
         let mut margins = self.margins(2, self.cells.len() / 8, 0.05)?;
-        if !margins.dims().contains(&self.all()) {
-            push(&mut margins, self.chooser.margin(self.all()));
+        if margins.holder(self.all(), &self.chooser.undetermined(self.all(), false)).is_none() {
+            push(
+                &mut margins,
+                self.chooser.counter.margin(self.all(), &self.chooser.undetermined(self.all(), false)),
+            );
+        }
+        // Then all the other value columns of the whole cube, or else those of narrower margins, if they fit.
+        let (stored, room) =
+            (self.chooser.undetermined(self.all(), false), bytes.saturating_sub(self.overhead + 4 * SLACK));
+        let others =
+            [self.chooser.undetermined(self.all(), true), Value::extremes(0..self.cells.measures())].concat();
+        let others = others
+            .into_iter()
+            .filter(|&value| !stored.contains(&value) && self.cells.column(value).is_some())
+            .collect_vec();
+        if margins.holder(self.all(), &others).is_none() && margins_size(&margins)? < room {
+            let mut with_all = margins.clone();
+            push(&mut with_all, self.chooser.counter.margin(self.all(), &others));
+            margins = if margins_size(&with_all)? <= room {
+                with_all
+            } else {
+                self.chooser.grow(margins, 0, room, &self.step(0.05))?
+            };
         }
         let synopsis = self.assemble(margins, Draft::MaxEnt)?.calibrated(self.cells, &self.step(0.1))?;
         self.whole_bytes = file_size(&synopsis)?;
@@ -167,7 +224,7 @@ impl<'a> Search<'a> {
         let chosen = self.margins(usize::MAX, room, 0.3)?;
         let mut best = self.assemble(chosen.clone(), Draft::MaxEnt)?;
         let unlinked = Settings::default()
-            .large(&self.cells.shape)
+            .large_in(self.schema)
             .take(MOST_CLUSTERED)
             .filter(|&d| !self.unlinked(&chosen, d).is_empty());
         for dimension in unlinked.collect_vec() {
@@ -175,10 +232,14 @@ impl<'a> Search<'a> {
                 best = self.better(best, clustered)?;
             }
         }
+        let finest = chosen.iter().map(Entry::dims).filter(|&dims| self.all().covers(dims)).unique();
         let exact_share: f64 =
-            chosen.dims().map(|dims| self.inputs.workload.shares(dims, self.all().len())[0]).sum();
+            finest.map(|dims| self.inputs.workload.shares(dims, self.all().len())[0]).sum();
+        // A profile for each of the finest members cannot match the levels of a cube that is mostly numbers and times.
+        let ordered = self.all().iter().filter(|&d| self.schema.attributes(d).count() > 1).count();
         if exact_share < MOSTLY_EXACT
-            && mixture::components(self.cells, room, self.inputs.limits.max_parameters) > 1
+            && 3 * ordered <= self.all().len()
+            && mixture::components(self.modelled(), room, self.inputs.limits.max_parameters) > 1
             && !self.trials.is_within_noise(&best, &self.step(0.1))?
             && let Some(mixed) = self.mixed(room)?
         {
@@ -208,7 +269,7 @@ impl<'a> Search<'a> {
             // The patterns, and the copy that coding them makes.
             let _memory =
                 self.control.hold(2 * others * count * (1 + self.cells.values.len()) * size_of::<f64>())?;
-            let tables = k_means::fit(self.cells, dimension, &features, count, &self.step(0.25))?;
+            let tables = k_means::fit(self.modelled(), dimension, &features, count, &self.step(0.25))?;
             let draft = Draft::Clusters(tables.axis.clone(), tables.patterns(self.cells.unit()));
             let taken = draft.size(&self.cells.shape)?;
             if margins_size(&pairs)? + taken <= room {
@@ -222,7 +283,7 @@ impl<'a> Search<'a> {
 
     /// The most clusters of a dimension's members that look like fitting `bytes`, and what they would take.
     fn affordable_clusters(&self, dimension: usize, bytes: usize) -> Option<(usize, usize)> {
-        let cells = Some(self.cells).filter(|cells| cells.shape.len() < Dims::CAPACITY)?;
+        let cells = Some(self.modelled()).filter(|_| self.schema.shape.len() < Dims::CAPACITY)?;
         let (members, all) = (cells.shape[dimension], cells.shape.iter().sum::<usize>());
         let entries = (all - members) * (cells.count_columns() + cells.measures());
         let most = (USUAL_ENTRIES / members)
@@ -241,13 +302,13 @@ impl<'a> Search<'a> {
     fn mixed(&mut self, room: usize) -> Result<Option<Synopsis>> {
         let pairs = self.margins(2, self.required_bytes + (room - self.required_bytes) / PAIRS_PART, 0.05)?;
         let left = room - margins_size(&pairs)?;
-        let mut components = mixture::components(self.cells, left, self.inputs.limits.max_parameters);
+        let mut components = mixture::components(self.modelled(), left, self.inputs.limits.max_parameters);
         while components > 1 {
             // Rounding makes up for a small difference.
             let near = |mixture: &Mixture| mixture.components().abs_diff(components) <= components / 3;
             let mixture = match self.mixture.take().filter(near) {
                 Some(mixture) => mixture,
-                None => Mixture::fit(self.cells, components, self.seed, &self.step(0.5))?,
+                None => Mixture::fit(self.modelled(), components, self.seed, &self.step(0.5))?,
             };
             let mixture = self.mixture.insert(mixture);
             if let Some((model, taken)) = mixture.within(self.cells, left, self.control)? {
@@ -283,7 +344,7 @@ impl<'a> Search<'a> {
             spare = best.as_ref().map_or(2 * spare, |(enough, _)| failed.midpoint(*enough));
         }
         let (_, best) = best.expect("only a model that is good enough starts the bisection");
-        listing(best, search).calibrated(self.cells, &self.step(1.0))
+        self.finish(listing(best, search), usize::MAX)
     }
 
     /// A model without error bars.

@@ -1,7 +1,7 @@
 //! Random queries of a workload, by whose errors candidates are compared.
 //!
 //! A filter keeps the member of a random fact, and half of the time more: the next third of a few members, or three
-//! more facts' members.
+//! more facts' members. A dimension with levels is grouped by one of them, or kept up to or from that member.
 
 use std::borrow::Cow;
 use std::f64::consts::FRAC_2_PI;
@@ -10,24 +10,29 @@ use std::sync::OnceLock;
 
 use itertools::{Itertools, izip};
 use rand::distr::weighted::WeightedIndex;
+use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 use statrs::statistics::Statistics;
 
+use super::options::Inputs;
 use super::tuning::trials::{
     CELLS_READ, CLEAR, FEW_MEMBERS, HUGE_ANSWER, JUDGED_MEMBERS, NEAR_NOISE, QUERIES, ROUND, SMALL_ANSWER,
 };
 use crate::base::float::ratio;
 use crate::error_model::SHOWN;
 use crate::estimator::Estimator;
-use crate::table::{Axis, Cells, GroupIds, Request};
+use crate::table::{Axis, Cells, Request, Schema};
 use crate::workload::Workload;
 use crate::{Control, Result};
 
 pub(super) struct Trials<'a> {
     cells: &'a Cells,
+    schema: &'a Schema,
     workload: &'a Workload,
+    /// Those whose averages are judged.
+    measures: Vec<usize>,
     seed: u64,
     /// Draws the cell of a random fact.
     facts: WeightedIndex<f64>,
@@ -36,10 +41,19 @@ pub(super) struct Trials<'a> {
 }
 
 impl<'a> Trials<'a> {
-    pub fn new(cells: &'a Cells, workload: &'a Workload, seed: u64) -> Self {
+    pub fn new(cells: &'a Cells, schema: &'a Schema, inputs: &'a Inputs, seed: u64) -> Self {
         let facts = WeightedIndex::new(&cells.facts).expect("the cells' facts are positive and finite");
         let queries = (CELLS_READ / cells.len()).clamp(QUERIES[0], QUERIES[1]);
-        Self { cells, workload, seed, facts, answers: vec![OnceLock::new(); queries] }
+        let measures = inputs.layout.measures.iter().positions(|measure| !measure.is_squares).collect();
+        Self {
+            cells,
+            schema,
+            workload: &inputs.workload,
+            measures,
+            seed,
+            facts,
+            answers: vec![OnceLock::new(); queries],
+        }
     }
 
     /// Weights that are shares rather than counts still stand for a fact in each cell.
@@ -54,6 +68,14 @@ impl<'a> Trials<'a> {
             (self.workload.draw(number, cells.shape.len(), rng), rng.sample(facts));
         let axis = |(place, dimension): (usize, usize)| {
             let (members, codes) = (cells.shape[dimension], &cells.codes[dimension]);
+            let levels = self.schema.attributes(dimension).skip(1).collect_vec();
+            if let Some(&level) = levels.choose(rng).filter(|_| place < grouped) {
+                return Axis {
+                    dimension,
+                    class_of: self.schema.of_member(level).into_owned(),
+                    classes: self.schema.shape[level],
+                };
+            }
             if place < grouped {
                 // The member of a fact stays, so that the answer is not empty.
                 let (stride, kept) = (members.div_ceil(JUDGED_MEMBERS), codes[cell] as usize);
@@ -65,6 +87,8 @@ impl<'a> Trials<'a> {
             let (mut class_of, member) = (vec![Axis::EXCLUDED; members], codes[cell] as usize);
             class_of[member] = 0;
             match rng.random() {
+                true if !levels.is_empty() => class_of[member..].fill(0),
+                false if !levels.is_empty() => class_of[..member].fill(0),
                 true if members < FEW_MEMBERS => {
                     class_of[member..members.min(member + 1 + members / 3)].fill(0)
                 }
@@ -75,7 +99,7 @@ impl<'a> Trials<'a> {
         };
         let axes = touched.into_iter().enumerate().map(axis).collect();
         let floor = SHOWN / self.unit();
-        Request { axes, measures: (0..cells.measures()).collect(), extremes: vec![], floor }
+        Request { axes, measures: self.measures.clone(), extremes: vec![], floor }
     }
 
     fn exact(&self, number: usize, request: &Request) -> Cow<'_, Cells> {
@@ -90,7 +114,7 @@ impl<'a> Trials<'a> {
 
     /// A query's errors, of the counts and of each measure's average.
     fn errors(&self, number: usize, synopsis: &dyn Estimator, control: &Control) -> Result<Vec<f64>> {
-        let (request, columns) = (self.query(number), 1 + self.cells.measures());
+        let (request, columns) = (self.query(number), 1 + self.measures.len());
         if synopsis.is_exact(&request) {
             return Ok(vec![0.0; columns]);
         }
@@ -99,7 +123,7 @@ impl<'a> Trials<'a> {
         if rows > (HUGE_ANSWER + 4 * self.cells.len()) as f64 {
             return Ok(vec![1.0; columns]);
         }
-        Ok(compare(&synopsis.marginal(&request, control)?, &self.exact(number, &request)))
+        Ok(compare(&self.measures, &synopsis.marginal(&request, control)?, &self.exact(number, &request)))
     }
 
     /// The largest of the columns' mean errors, raised by twice its standard error so that other queries hold it too.
@@ -110,7 +134,7 @@ impl<'a> Trials<'a> {
                 mean_and_standard_error(&errors.iter().map(|errors| errors[column]).collect_vec());
             mean + 2.0 * doubt
         };
-        Ok((0..=self.cells.measures()).map(bound).fold(0.0, f64::max))
+        Ok((0..=self.measures.len()).map(bound).fold(0.0, f64::max))
     }
 
     /// Whether the `challenger` errs less, in all columns together. It asks only until that is clear.
@@ -169,9 +193,8 @@ fn mean_and_standard_error(values: &[f64]) -> (f64, f64) {
 }
 
 /// Σ |estimate − exact| / Σ |exact|, for the counts and then for each average, weighted by the exact counts.
-fn compare(estimate: &Cells, exact: &Cells) -> Vec<f64> {
-    let [own, theirs] = [estimate, exact].map(|cells| cells.columns(0..cells.shape.len()));
-    let [own, theirs] = GroupIds::shared((estimate.len(), &own), (exact.len(), &theirs));
+fn compare(measures: &[usize], estimate: &Cells, exact: &Cells) -> Vec<f64> {
+    let [own, theirs] = estimate.shared_ids(exact);
     let missed = izip!(own.sum(&estimate.facts), theirs.sum(&exact.facts)).map(|(a, b)| (a - b).abs());
     let average = |m: usize| {
         let groups = izip!(
@@ -186,5 +209,5 @@ fn compare(estimate: &Cells, exact: &Cells) -> Vec<f64> {
     };
     // Every query keeps the fact that it was drawn from.
     let counts = missed.sum::<f64>() / exact.total();
-    [counts].into_iter().chain((0..exact.measures()).map(average)).collect()
+    [counts].into_iter().chain(measures.iter().copied().map(average)).collect()
 }

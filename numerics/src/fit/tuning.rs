@@ -21,28 +21,44 @@ pub(super) mod search {
     pub const BISECTIONS: usize = 3;
     /// Two calls on the same data may differ by this many bytes, in their text or by float rounding.
     pub const SLACK: usize = 128;
+    /// Exceptions get one in this many of the spare bytes, and any that the margins leave.
+    pub const EXCEPTIONS_PART: usize = 50;
     /// A description that lists more margins than this no longer fits a line.
     pub const MOST_DESCRIBED: usize = 8;
 }
 
 pub(super) mod margins {
-    /// Candidates are summed until that has read this many values, which takes some five seconds.
-    pub const MOST_WORK: usize = 2_000_000_000;
+    /// Candidates are summed until that has read this many codes, which takes some five seconds.
+    pub const MOST_WORK: usize = 5_000_000_000;
+    /// A table too sparse to count in an array is sorted, which costs this many times as much.
+    pub const SORTING_COST: usize = 10;
     /// A query looks through all margins, and a search through all candidates.
     pub const MOST_MARGINS: usize = 2000;
     pub const MOST_CANDIDATES: usize = 20_000;
     /// Even the largest cube gets this many, which is all pairs of 20 dimensions.
     pub const FEWEST_CANDIDATES: usize = 200;
-    /// A candidate's cells are kept for later if they are this many times fewer than the cube's, to bound memory.
-    pub const KEPT_PART: usize = 64;
     /// Guesses of size ignore what faces predict, so a candidate is coded if its guess is less than this many times
     /// the room: in general, and if it is so large that coding it is slow.
     pub const LEEWAY: [f64; 2] = [8.0, 1.5];
     pub const SLOW_BYTES: f64 = 250_000.0;
+    /// A margin costs about what it adds to the coarser one that predicts it, but at least this share of its own size.
+    pub const LEAST_ADDED: f64 = 0.125;
     /// An exact answer is worth this much more than an estimate that happens to be right.
     pub const CERTAINTY: f64 = 1e-3;
     /// What adding up leaves of a decimal is within this share of the values' size.
     pub const ROUNDING: f64 = 1e-13;
+    /// Queries tell apart about this many ranges of a number, and this many periods of a time. Finer levels only serve
+    /// the edges of ranges, so their worth falls in proportion.
+    pub const NUMBER_GROUPS: f64 = 12.0;
+    pub const TIME_GROUPS: f64 = 200.0;
+    /// A value column is offered for margins of at most this many dimensions, and extremes for one fewer.
+    pub const WIDEST_WITH_VALUES: usize = 3;
+    /// The error that a missing column of sums is taken to have beside its noise, for the interactions that it hides.
+    pub const SUMS_ERROR: f64 = 0.02;
+    /// Queries for spreads and for extremes are about this much rarer than those for sums. One for extremes cannot
+    /// be estimated at all, which counts as this error.
+    pub const RARER: f64 = 0.1;
+    pub const REFUSAL: f64 = 0.2;
 }
 
 pub(super) mod clusters {

@@ -8,7 +8,8 @@
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::budget::{grown, shrunk, tidied, trim};
+use super::budget::{grown, shrunk, trim};
+use super::counter::tidied;
 use super::draft::{Draft, describe};
 use super::options::{Goal, Inputs, Limits, Options};
 use super::search::fit;
@@ -17,7 +18,7 @@ use crate::models::clusters::k_means;
 use crate::models::nmf::Nmf;
 use crate::models::{Model, loglinear, nmf};
 use crate::synopsis::{Synopsis, Totals};
-use crate::table::{Cells, CubeLayout, Margin, MarginSet, Request};
+use crate::table::{Cells, CubeLayout, Margin, MarginSet, Request, Schema};
 use crate::{Control, Error, Result};
 
 /// The cube of the `earlier` one's facts and of `added`, whose new members have the codes after the known ones.
@@ -30,30 +31,34 @@ pub fn update(
     limits: Limits,
     control: &Control,
 ) -> Result<Synopsis> {
-    let added = &*added.without_extremes();
     if added.is_empty() && added.shape == earlier.shape() {
         return Ok(earlier.clone());
     }
     check_addition(earlier, added)?;
-    let margins = grown_margins(&earlier.margins, added, limits.max_cells, &control.part(0.1))?;
-    let draft = updated_model(earlier, added, limits, &control.part(0.4))?;
+    let schema = match earlier.budget {
+        Some(_) => earlier.margins.schema.extended(layout, added)?,
+        None => Schema::plain(&added.shape, added.measures()),
+    };
+    let margins = grown_margins(&earlier.margins, &schema, added, limits.max_cells, &control.part(0.1))?;
+    let draft =
+        updated_model(earlier, &added.clone().with_only(&schema.modelled()), limits, &control.part(0.4))?;
     let budget = earlier.budget.as_ref().map(|budget| grown(budget, earlier, added)).transpose()?;
     let margins = match &budget {
-        None => margins.into_iter().fold(MarginSet::new(&added.shape), |mut set, margin| {
+        None => margins.into_iter().fold(MarginSet::new(schema), |mut set, margin| {
             set.push(margin, false);
             set
         }),
         Some(budget) => {
             let (kept, dropped) =
-                trim(budget, margins, &added.shape, draft.size(&added.shape)?, &control.part(0.2))?;
-            if let Some(whole) = dropped.iter().find(|margin| margin.dimensions.len() == added.shape.len()) {
+                trim(budget, margins, schema, draft.size(&added.shape)?, &control.part(0.2))?;
+            if let Some(whole) = whole_cube(&kept, &dropped)? {
                 let inputs = Inputs { layout: layout.clone(), limits, ..Inputs::default() };
                 let options = Options {
                     goal: Goal::Spare(budget.spare),
                     exact: budget.exact.clone(),
                     ..Options::default()
                 };
-                return fit(&whole.cells, &inputs, &options, &control.part(1.0 - control.done()));
+                return fit(&whole, &inputs, &options, &control.part(1.0 - control.done()));
             }
             kept
         }
@@ -71,6 +76,23 @@ pub fn update(
     let control = &control.part(1.0 - control.done());
     let calibration = earlier.calibration.updated(&earlier.subject(), added, &updated.subject(), control)?;
     Ok(Synopsis { calibration, budget, ..updated })
+}
+
+/// All the cells, if a margin over all dimensions was `dropped`, and every measure's totals in them are known.
+fn whole_cube(kept: &MarginSet, dropped: &[Margin]) -> Result<Option<Cells>> {
+    let (mut all, schema) = (kept.clone(), &kept.schema);
+    let whole = dropped.iter().filter(|margin| margin.dimensions.iter().copied().eq(0..schema.width()));
+    whole.for_each(|margin| all.push(margin.clone(), false));
+    if all.entries.len() == kept.entries.len() {
+        return Ok(None);
+    }
+    let measures = Vec::from_iter(0..schema.roles.len());
+    let request = Request { extremes: measures.clone(), measures, ..Request::whole(kept.shape()) };
+    let mut cells = all.exact(&request)?.filter(|cells| cells.measures() == schema.roles.len());
+    cells.iter_mut().for_each(|cells| {
+        cells.values.sort_by_key(|column| (column.value.is_extreme(), column.value.measure(), column.value))
+    });
+    Ok(cells)
 }
 
 fn updated_model(earlier: &Synopsis, added: &Cells, limits: Limits, control: &Control) -> Result<Draft> {
@@ -96,6 +118,7 @@ fn updated_model(earlier: &Synopsis, added: &Cells, limits: Limits, control: &Co
 
 fn grown_margins(
     earlier: &MarginSet,
+    schema: &Schema,
     added: &Cells,
     max_cells: usize,
     control: &Control,
@@ -108,7 +131,12 @@ fn grown_margins(
         .collect::<Result<_>>()?;
     let margin = |Margin { dimensions, cells }: &Margin| {
         control.check()?;
-        let cells = tidied(&cells.plus(&added.margin(dimensions)));
+        let cells = tidied(cells.plus(&schema.margin(
+            added,
+            &Vec::from_iter(0..schema.width()),
+            dimensions,
+            &cells.kinds(),
+        )));
         control.advance(1.0 / entries.len() as f64);
         Ok(Margin { dimensions: dimensions.clone(), cells })
     };
@@ -124,7 +152,7 @@ fn grown_margins(
 
 /// G² takes every cell's total. Those are known if the cube is exact, or all added cells have a new member.
 fn deviance(earlier: &Synopsis, added: &Cells, updated: &Synopsis) -> f64 {
-    if updated.is_exact(&Request::margin(&added.shape, &Vec::from_iter(0..earlier.shape().len()))) {
+    if updated.is_exact(&Request::whole(&added.shape)) {
         return 0.0;
     }
     let is_new = |cell: usize| {

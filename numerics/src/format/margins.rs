@@ -22,6 +22,7 @@ const WIDEST: usize = 16;
 const MOST_FACES: usize = 12;
 /// What a table costs to keep, in values.
 const UPKEEP: usize = 256;
+const KINDS: [Value; 4] = [Value::Count(0), Value::Sum(0), Value::Min(0), Value::Max(0)];
 
 /// Adds a margin to a set, after a *scaffold* if it needs one: a margin that serves only as its parent.
 pub(crate) fn push(set: &mut MarginSet, margin: Margin) {
@@ -35,38 +36,40 @@ fn push_entry(set: &mut MarginSet, margin: Margin, is_scaffold: bool) {
     set.push(margin, is_scaffold);
 }
 
-fn has_faces(dimensions: &[usize], rows: usize) -> bool {
-    (2..=WIDEST).contains(&dimensions.len()) && rows <= MOST_POSSIBLE
+fn has_faces(set: &MarginSet, dimensions: &[usize], rows: usize) -> bool {
+    dimensions.len() <= WIDEST && rows <= MOST_POSSIBLE && set.schema.shape.len() <= Dims::CAPACITY
 }
 
 /// It has only the value columns that are whole in some unit, since others predict next to nothing.
 fn scaffold(set: &MarginSet, margin: &Margin) -> Option<Margin> {
-    let dims = has_faces(&margin.dimensions, margin.cells.len()).then(|| margin.dims())?;
-    if set.entries.iter().any(|entry| (dims - entry.dims()).len() <= 1) {
+    let dims = (margin.dimensions.len() > 1 && has_faces(set, &margin.dimensions, margin.cells.len()))
+        .then(|| margin.dims())?;
+    if set.entries.iter().any(|entry| (dims - set.schema.closure(entry.dims())).len() <= 1) {
         return None;
     }
-    let last = dims.iter().min_by_key(|&d| set.shape[d])?;
+    let last = dims.iter().min_by_key(|&d| set.schema.shape[d])?;
     let mut parent = margin.part(&(dims - Dims::one(last)).iter().collect_vec()).into_owned();
     let units = margin.cells.numbers().map(|values| units(values)).collect_vec();
     for (sums, units) in izip!(parent.cells.numbers_mut(), &units) {
         units.inspect(|units| sums.iter_mut().for_each(|x| *x = (*x * units).round() / units));
     }
     let mut is_whole = units[1..].iter().map(Option::is_some);
-    parent.cells.values.retain(|_| is_whole.next() == Some(true));
-    is_dense(margin.cells.len(), parent.cells.len(), set.shape[last]).then_some(parent)
+    parent.cells.values.retain(|column| is_whole.next() == Some(true) && !column.value.is_extreme());
+    is_dense(margin.cells.len(), parent.cells.len(), set.schema.shape[last]).then_some(parent)
 }
 
 /// For the facts and each value column, the largest parts of a margin that earlier ones hold, each with the smallest
 /// of those.
 fn faces<'a>(set: &'a MarginSet, entry: &Entry) -> Vec<(Dims, &'a Entry)> {
-    if !has_faces(&entry.dimensions, entry.rows) {
+    if !has_faces(set, &entry.dimensions, entry.rows) {
         return vec![];
     }
-    let dims = entry.dims();
-    let earlier =
-        set.entries[..entry.place].iter().filter(|other| other.rows / POSSIBLE_PER_ROW <= entry.rows);
+    let dims = set.schema.closure(entry.dims());
+    let earlier = set.entries[..entry.place]
+        .iter()
+        .filter(|other| other.rows / POSSIBLE_PER_ROW <= entry.rows + UPKEEP);
     let earlier = earlier
-        .map(|other| (other.dims() & dims, other.as_ref()))
+        .map(|other| (set.schema.closure(other.dims()) & dims, other.as_ref()))
         .filter(|(part, _)| !part.is_empty())
         .collect_vec();
     let holders = |value: Option<&Value>| {
@@ -102,11 +105,13 @@ fn faces<'a>(set: &'a MarginSet, entry: &Entry) -> Vec<(Dims, &'a Entry)> {
 
 fn block(coder: &mut Coder, set: &MarginSet, entry: &Entry, given: Option<&Cells>) -> Result<Cells> {
     let face = |(part, holder): (Dims, &Entry)| {
-        let cells = set.read(holder)?.part(&part.iter().collect_vec()).into_owned().cells;
-        Ok(Face { columns: part.iter().map(|d| entry.dims().position(d)).collect(), cells })
+        let part = set.schema.finest(part);
+        let (columns, levels) =
+            part.iter().map(|attribute| set.schema.source(&entry.dimensions, attribute)).unzip();
+        Ok(Face { columns, levels, cells: set.part(holder, part, &entry.values)? })
     };
     let faces: Vec<_> = faces(set, entry).into_iter().map(face).collect::<Result<_>>()?;
-    let cells = table(coder, entry, &set.shape, &faces, given).map_err(Error::damaged)?;
+    let cells = table(coder, entry, &set.schema.shape, &faces, given).map_err(Error::damaged)?;
     require(cells.has_sound_counts(), "a margin's counts are out of range")
         .map_err(Error::damaged)
         .map(|()| cells)
@@ -144,12 +149,12 @@ pub(crate) fn margins_size(set: &MarginSet) -> Result<usize> {
     set.entries.iter().map(|entry| Ok(encoded(set, entry)?.len() + 3 + entry.dimensions.len() / 2)).sum()
 }
 
-/// All of an entry but its cells. Its value columns are cheap if they are those of the one `before`.
+/// All of an entry but its cells. Its value columns are cheap if they are the `usual` ones.
 pub(super) fn describe(
     coder: &mut Coder,
     shape: &[usize],
     measures: usize,
-    before: &[Value],
+    usual: &[Value],
     given: Option<&Entry>,
 ) -> Result<Entry> {
     let dimension = |coder: &mut Coder, d: Option<&usize>| coder.index(d.copied().unwrap_or(0), shape.len());
@@ -159,14 +164,14 @@ pub(super) fn describe(
         "a table's dimensions are out of order",
     )?;
     let value = |coder: &mut Coder, value: Option<&Value>| {
-        let kind =
-            [Value::Count, Value::Sum][coder.index(usize::from(matches!(value, Some(Value::Sum(_)))), 2)?];
-        Ok(kind(coder.index(value.map_or(0, |value| value.measure()), measures)?))
+        let kind = KINDS.iter().position(|&kind| Some(kind) == value.map(|value| value.of(0)));
+        let kind = KINDS[coder.index(kind.unwrap_or(0), KINDS.len())?];
+        Ok(kind.of(coder.index(value.map_or(0, |value| value.measure()), measures)?))
     };
     let values = match coder
-        .flag(Contexts::plain(Kind::Determined), given.is_some_and(|entry| entry.values == before))
+        .flag(Contexts::plain(Kind::Determined), given.is_some_and(|entry| entry.values == usual))
     {
-        true => before.to_vec(),
+        true => usual.to_vec(),
         false => coder.list(given.map(|entry| &entry.values[..]), value)?,
     };
     let rows = coder.length(given.map_or(0, |entry| entry.rows), 1 + dimensions.len() + values.len())?;
@@ -180,16 +185,20 @@ pub(super) fn describe(
 pub(super) fn margins(
     coder: &mut Coder,
     mut base: MarginSet,
-    measures: usize,
     given: Option<&MarginSet>,
 ) -> Result<MarginSet> {
     given.map(encode_all).transpose()?;
-    let all = Value::totals(0..measures);
+    let (measures, all) = (base.schema.roles.len(), Value::totals(base.schema.modelled()));
     coder.list(given.map(|set| &set.entries[base.entries.len()..]), |coder, given| {
-        let (before, given) =
-            (base.entries.last().map_or(&all, |entry| &entry.values), given.map(Arc::as_ref));
-        let entry = describe(coder, &base.shape, measures, before, given)?;
-        require(entry.is_scaffold || entry.values == all, "a margin lacks a measure")?;
+        let given = given.map(Arc::as_ref);
+        let entry = describe(coder, &base.schema.shape, measures, &all, given)?;
+        let has_count = |value: &Value| {
+            !matches!(value, Value::Sum(_)) || entry.values.contains(&Value::Count(value.measure()))
+        };
+        require(
+            entry.is_scaffold || entry.values.iter().all(has_count),
+            "a margin has sums without their counts",
+        )?;
         let encoded =
             coder.block(given.and_then(|entry| entry.encoded.get()).map_or(&[], Vec::as_slice))?.into();
         base.entries.push(Arc::new(Entry {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::base::error::require;
 use crate::base::lazy::Lazy;
-use crate::error_model::{Bars, Calibration, Layout, MeasureBars, Surface};
+use crate::error_model::{Bars, Calibration, Exceptions, Layout, MeasureBars, Surface};
+use crate::models::maxent::MaxEnt;
 use crate::models::{Family, Model};
 use crate::sections::{Section, Sections, Tag};
 use crate::selection::{Candidate, Fitted, Score};
@@ -204,7 +205,13 @@ impl Metadata {
         FAMILIES[usize::from(self.summary.family.0)]
     }
 
-    pub fn into_synopsis(self, margins: MarginSet, model: Lazy<Model>, sections: Sections) -> Synopsis {
+    pub fn into_synopsis(
+        self,
+        margins: MarginSet,
+        maxent: MaxEnt,
+        model: Lazy<Model>,
+        sections: Sections,
+    ) -> Synopsis {
         let magnitudes = self.summary.measures.iter().map(|measure| measure.magnitude).collect();
         let (totals, family) =
             (Totals { facts: self.summary.facts, magnitudes, links: self.links() }, self.family());
@@ -258,6 +265,15 @@ impl Metadata {
             whole,
             measures: measures.into_iter().map(measure).collect(),
         });
-        Synopsis { totals, margins, model: Arc::new(model), fit, calibration, budget }
+        Synopsis {
+            totals,
+            margins,
+            model: Arc::new(model),
+            maxent,
+            fit,
+            calibration,
+            exceptions: Exceptions::default(),
+            budget,
+        }
     }
 }

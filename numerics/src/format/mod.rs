@@ -14,6 +14,7 @@ mod metadata;
 mod models;
 mod predictor;
 mod profiles;
+mod schema;
 mod synopsis;
 mod tables;
 pub mod v1;
@@ -21,5 +22,6 @@ mod values;
 
 pub(crate) use margins::{margins_size, push};
 pub(crate) use models::{clusters_size, nmf_size};
+pub(crate) use schema::exceptions_size;
 pub use synopsis::{read, write};
 pub(crate) use tables::MOST_POSSIBLE;

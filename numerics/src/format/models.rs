@@ -12,7 +12,7 @@ use crate::models::loglinear::{LogLinear, Parts};
 use crate::models::maxent::{MaxEnt, Settings};
 use crate::models::nmf::Nmf;
 use crate::models::{Family, Model};
-use crate::table::{Axis, Entry, Link, Margin, MarginSet, Value};
+use crate::table::{Axis, Dims, Entry, Link, Margin, MarginSet, Value};
 
 /// The most clusters of a file.
 const MOST_CLUSTERS: usize = 1024;
@@ -23,29 +23,25 @@ pub(super) fn model(
     family: Family,
     exact: &MarginSet,
     links: &[Link],
+    maxent: &MaxEnt,
     given: Option<&Model>,
 ) -> Result<Model> {
+    let (shape, measures) = (exact.shape(), exact.schema.modelled().len());
     Ok(match family {
-        Family::MaxEnt => {
-            let given =
-                if let Some(Model::MaxEnt(model)) = given { model.settings } else { Settings::default() };
-            Model::MaxEnt(MaxEnt::new(exact, links, settings(coder, given)?, None))
-        }
+        Family::MaxEnt => Model::MaxEnt(maxent.clone()),
         Family::Clusters => {
-            let given = if let Some(Model::Clusters(model)) = given { Some(model) } else { None };
-            let settings = settings(coder, given.map_or(Settings::default(), |model| model.maxent.settings))?;
-            let (axis, patterns) = clusters(
-                coder,
-                &exact.shape,
-                links.len(),
-                given.map(|model| (&model.raked.axis, &model.patterns)),
-            )?;
-            Model::Clusters(Box::new(Clusters::new(axis, patterns, exact, links, settings)?))
+            require(exact.schema.shape.len() < Dims::CAPACITY, "its model has too many dimensions")?;
+            let given = if let Some(Model::Clusters(model)) = given {
+                Some((&model.raked.axis, &model.patterns))
+            } else {
+                None
+            };
+            let (axis, patterns) = clusters(coder, shape, measures, given)?;
+            Model::Clusters(Box::new(Clusters::new(axis, patterns, exact, links, maxent.settings)?))
         }
-        Family::Nmf => {
-            Model::Nmf(profiles::nmf(coder, &exact.shape, links.len(), given.and_then(Model::nmf))?)
-        }
+        Family::Nmf => Model::Nmf(profiles::nmf(coder, shape, measures, given.and_then(Model::nmf))?),
         Family::LogLinear => {
+            require(exact.schema.is_flat(), "its log-linear model has levels")?;
             Model::LogLinear(loglinear(coder, exact, links, given.and_then(Model::loglinear))?)
         }
     })
@@ -66,7 +62,7 @@ pub(crate) fn clusters_size(shape: &[usize], axis: &Axis, patterns: &Nmf) -> Res
     Ok(coder.into_section().len())
 }
 
-fn settings(coder: &mut Coder, mut settings: Settings) -> Result<Settings> {
+pub(super) fn settings(coder: &mut Coder, mut settings: Settings) -> Result<Settings> {
     let Settings {
         large_members,
         predicted_share,
@@ -76,6 +72,8 @@ fn settings(coder: &mut Coder, mut settings: Settings) -> Result<Settings> {
         tolerance,
         sweeps,
         most_cells,
+        most_raked,
+        fine_members,
     } = &mut settings;
     // The bounds keep a forged file from asking for endless work.
     let counts = [
@@ -85,6 +83,8 @@ fn settings(coder: &mut Coder, mut settings: Settings) -> Result<Settings> {
         (tree_effort, 1024),
         (sweeps, 100),
         (most_cells, 1 << 24),
+        (most_raked, 1 << 24),
+        (fine_members, 1 << 30),
     ];
     for (count, bound) in counts {
         *count = coder.index(*count, bound)?;
@@ -129,7 +129,7 @@ fn loglinear(
     links: &[Link],
     given: Option<&LogLinear>,
 ) -> Result<LogLinear> {
-    let (given, shape) = (given.map(LogLinear::parts), &exact.shape);
+    let (given, shape) = (given.map(LogLinear::parts), &exact.schema.shape);
     let max_cells = coder
         .index(given.map_or(0, |parts| parts.max_cells.min(u32::MAX as usize - 1)), u32::MAX as usize)?;
     let with_terms = given.map(|parts| {
@@ -137,7 +137,7 @@ fn loglinear(
         parts.margins.iter().for_each(|term| push(&mut set, term.clone()));
         set
     });
-    let set = margins(coder, exact.clone(), links.len(), with_terms.as_ref())?;
+    let set = margins(coder, exact.clone(), with_terms.as_ref())?;
     let set = with_terms.unwrap_or(set);
     let terms = set.iter().filter(|entry| entry.place >= exact.entries.len());
     coder.spend(terms.clone().count(), terms.clone().count())?;

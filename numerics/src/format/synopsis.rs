@@ -2,8 +2,10 @@
 
 use super::coder::Coder;
 use super::metadata::Metadata;
-use super::{margins, models};
+use super::{margins, models, schema};
 use crate::base::lazy::Lazy;
+use crate::error_model::Exceptions;
+use crate::models::maxent::{MaxEnt, Settings};
 use crate::sections::{Sections, Tag};
 use crate::synopsis::Synopsis;
 use crate::table::MarginSet;
@@ -22,10 +24,10 @@ pub fn write(synopsis: &Synopsis) -> Result<Sections> {
     sections.put(&bars)?;
 
     let mut coder = Coder::writer();
-    exact_margins(&mut coder, &exact.shape, synopsis.measures(), Some(exact))?;
+    exact_margins(&mut coder, exact.shape(), synopsis.measures(), Some(synopsis))?;
     sections.put_coded(MARGINS, coder.into_section());
     let mut coder = Coder::writer();
-    models::model(&mut coder, fit.model, exact, &totals.links, Some(synopsis.model()?))?;
+    models::model(&mut coder, fit.model, exact, &totals.links, &synopsis.maxent, Some(synopsis.model()?))?;
     sections.put_coded(MODEL, coder.into_section());
     Ok(sections)
 }
@@ -43,25 +45,33 @@ pub fn read(mut sections: Sections) -> Result<Synopsis> {
     }
     metadata.validate().map_err(Error::damaged)?;
     let (family, links) = (metadata.family(), metadata.links());
-    let margins = exact_margins(&mut Coder::section_reader(&margins), &metadata.shape(), links.len(), None)
-        .map_err(Error::damaged)?;
-    let exact = margins.clone();
+    let (margins, settings, exceptions) =
+        exact_margins(&mut Coder::section_reader(&margins), &metadata.shape(), links.len(), None)
+            .map_err(Error::damaged)?;
+    let maxent = MaxEnt::new(&margins, &links, settings, None);
+    let (exact, shared) = (margins.clone(), maxent.clone());
     let model = Lazy::new(move || {
         let mut coder = Coder::section_reader(&model);
-        let model = models::model(&mut coder, family, &exact, &links, None);
+        let model = models::model(&mut coder, family, &exact, &links, &shared, None);
         model.and_then(|model| coder.spend(0, 0).map(|()| model)).map_err(Error::damaged)
     });
-    Ok(metadata.into_synopsis(margins, model, sections))
+    Ok(Synopsis { exceptions, ..metadata.into_synopsis(margins, maxent, model, sections) })
 }
 
+/// What every request may need: the schema, the directory of the margins, and how estimates are made from them.
 fn exact_margins(
     coder: &mut Coder,
     shape: &[usize],
     measures: usize,
-    given: Option<&MarginSet>,
-) -> Result<MarginSet> {
-    shape.iter().try_for_each(|&members| coder.spend(members, 1))?;
-    margins::margins(coder, MarginSet::new(shape), measures, given)
+    given: Option<&Synopsis>,
+) -> Result<(MarginSet, Settings, Exceptions)> {
+    let schema = schema::schema(coder, shape, measures, given.map(|synopsis| &*synopsis.margins.schema))?;
+    coder.forget(256);
+    let settings =
+        models::settings(coder, given.map_or(Settings::default(), |synopsis| synopsis.maxent.settings))?;
+    let margins = margins::margins(coder, MarginSet::new(schema), given.map(|synopsis| &synopsis.margins))?;
+    let exceptions = schema::exceptions(coder, &margins.schema, given.map(|synopsis| &synopsis.exceptions))?;
+    Ok((margins, settings, exceptions))
 }
 
 #[cfg(test)]
@@ -75,10 +85,9 @@ mod tests {
     use crate::estimator::Estimator;
     use crate::models::Model;
     use crate::models::loglinear::Parts;
-    use crate::models::maxent::{MaxEnt, Settings};
     use crate::selection::Fitted;
     use crate::synopsis::Totals;
-    use crate::table::{Cells, Link, Margin, Request};
+    use crate::table::{Cells, Link, Margin, Request, Schema};
 
     fn table(rng: &mut impl Rng, shape: &[usize], dimensions: &[usize]) -> Margin {
         let rows = rng.random_range(1..12);
@@ -108,7 +117,7 @@ mod tests {
         let (rng, control, shape) =
             (&mut Xoshiro256PlusPlus::seed_from_u64(1), Control::default(), vec![3, 4, 2, 3]);
         for round in 0..200 {
-            let (link, mut forged) = (Link::log_if(round % 4 < 2), MarginSet::new(&shape));
+            let (link, mut forged) = (Link::log_if(round % 4 < 2), MarginSet::new(Schema::plain(&shape, 1)));
             let cycle: [&[usize]; 4] = [&[0, 1], &[0, 2], &[1, 2], &[2, 3]];
             for dimensions in cycle.into_iter().chain([&[0, 1, 3][..]]) {
                 margins::push(&mut forged, table(rng, &shape, dimensions));
@@ -137,7 +146,7 @@ mod tests {
     #[test]
     fn a_request_decodes_only_its_margin_and_that_margins_faces() {
         let cells = table(&mut Xoshiro256PlusPlus::seed_from_u64(2), &[3, 4, 2], &[0, 1, 2]);
-        let mut all = MarginSet::new(&cells.cells.shape);
+        let mut all = MarginSet::new(Schema::plain(&cells.cells.shape, 1));
         (0..3).powerset().skip(1).for_each(|set| margins::push(&mut all, cells.part(&set).into_owned()));
         let opened = reopened(&all, Link::Identity, None);
         let decoded = || {

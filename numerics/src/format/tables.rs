@@ -5,11 +5,13 @@
 //! 3. In a sparse one, the members are listed. Without a parent, so are those of each dimension under the ones before.
 //! 4. The cells that have facts get their value columns.
 
+use std::borrow::Cow;
+
 use itertools::{Itertools, izip};
 
 use super::coder::Coder;
 use super::predictor::{Contexts, Kind, half_octaves};
-use super::values::Column;
+use super::values::{Column, extremes};
 use crate::Result;
 use crate::base::error::require;
 use crate::table::rake::Target;
@@ -17,12 +19,21 @@ use crate::table::{Cells, Entry, GroupIds, Value, ValueColumn, select, take};
 
 /// A table is dense if it has at most this many possible cells, in all and for each of its rows.
 pub(crate) const MOST_POSSIBLE: usize = 1 << 21;
-pub(super) const POSSIBLE_PER_ROW: usize = 128;
+pub(super) const POSSIBLE_PER_ROW: usize = 256;
 
 pub(super) struct Face {
     /// Which of the table's columns it has.
     pub columns: Vec<usize>,
+    /// For each of those that it has at a coarser level, its member for each of the table's.
+    pub levels: Vec<Option<Vec<u32>>>,
     pub cells: Cells,
+}
+
+impl Face {
+    /// Whether its columns are the table's own.
+    fn is_plain(&self) -> bool {
+        self.levels.iter().all(Option::is_none)
+    }
 }
 
 /// A face, with the ids of the table's rows and of its own on one scale.
@@ -45,9 +56,24 @@ pub(super) fn table(
     given: Option<&Cells>,
 ) -> Result<Cells> {
     let (shape, width) = (entry.dimensions.iter().map(|&d| shape[d]).collect_vec(), entry.dimensions.len());
+    // A table that a face already has takes only its value columns.
+    let same = faces.iter().find(|face| face.is_plain() && face.columns.len() == width);
+    let is_same = |face: &&Face| {
+        given.is_some_and(|cells| cells.codes == face.cells.codes && cells.facts == face.cells.facts)
+    };
+    if let Some(face) =
+        same.filter(|face| coder.decide(Contexts::plain(Kind::Determined), 0, 2.0, is_same(face)))
+    {
+        let cells =
+            Cells { shape, codes: face.cells.codes.clone(), facts: face.cells.facts.clone(), values: vec![] };
+        let matched = faces.iter().map(|face| Matched::new(&cells, face)).collect_vec();
+        return with_values(coder, cells, entry, &matched, given);
+    }
     let lacks = |face: &Face| (0..width).find(|column| !face.columns.contains(column)).unwrap_or(0);
-    let parent =
-        faces.iter().filter(|face| face.columns.len() + 1 == width).min_by_key(|face| shape[lacks(face)]);
+    let parent = faces
+        .iter()
+        .filter(|face| face.is_plain() && face.columns.len() + 1 == width)
+        .min_by_key(|face| shape[lacks(face)]);
     // Margins that contradict each other are stored too, by listing.
     let parent = parent.filter(|face| {
         coder.decide(
@@ -78,21 +104,32 @@ pub(super) fn table(
             matched
         }
     };
-    require(cells.len() == entry.rows, "a margin has another size than it says")?;
+    let cells = with_values(coder, cells, entry, &matched, given)?;
+    Ok(if order.is_sorted() { cells } else { sorted_by(&cells, &Vec::from_iter(0..width)) })
+}
 
+fn with_values(
+    coder: &mut Coder,
+    mut cells: Cells,
+    entry: &Entry,
+    matched: &[Matched],
+    given: Option<&Cells>,
+) -> Result<Cells> {
+    require(cells.len() == entry.rows, "a margin has another size than it says")?;
     for &value in &entry.values {
         let given = given.and_then(|cells| Some(&cells.column(value)?.data[..]));
         let counts = cells.column(Value::Count(value.measure())).map_or(&cells.facts, |column| &column.data);
         let is_facts = matches!(value, Value::Count(_)) && coder.choice(given == Some(&cells.facts[..]));
         let data = if is_facts {
             cells.facts.clone()
+        } else if value.is_extreme() {
+            extremes(coder, value, &cells.facts, given)?
         } else {
-            column(cells.len(), &matched, Some(value), Some(counts)).code(coder, given)?
+            column(cells.len(), matched, Some(value), Some(counts)).code(coder, given)?
         };
         cells.values.push(ValueColumn { value, data });
     }
-    coder.spend(0, 0)?;
-    Ok(if order.is_sorted() { cells } else { sorted_by(&cells, &Vec::from_iter(0..width)) })
+    coder.spend(0, 0).map(|()| cells)
 }
 
 fn sorted_by(cells: &Cells, columns: &[usize]) -> Cells {
@@ -115,8 +152,15 @@ fn column<'a>(
 impl<'a> Matched<'a> {
     /// `cells` need only have their codes.
     fn new(cells: &Cells, face: &'a Face) -> Self {
-        let (ours, theirs) =
-            (cells.columns(face.columns.iter().copied()), face.cells.columns(0..face.columns.len()));
+        let column = |(&column, level): (&usize, &Option<Vec<u32>>)| {
+            level
+                .as_ref()
+                .map_or(Cow::from(&cells.codes[column]), |map| take(map, &cells.codes[column]).into())
+        };
+        let columns = izip!(&face.columns, &face.levels).map(column).collect_vec();
+        let ours =
+            izip!(&columns, &face.cells.shape).map(|(codes, &members)| (&codes[..], members)).collect_vec();
+        let theirs = face.cells.columns(0..columns.len());
         let [rows, own] = GroupIds::shared((cells.codes[0].len(), &ours), (face.cells.len(), &theirs));
         Self { cells: &face.cells, rows, own }
     }

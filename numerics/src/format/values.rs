@@ -12,8 +12,8 @@ use super::predictor::{Contexts, Kind, half_octaves, rough_ln};
 use crate::Result;
 use crate::base::error::require;
 use crate::base::float::{UNITS_PER_ONE, exponent, ratio};
-use crate::table::Link;
 use crate::table::rake::{self, Target};
+use crate::table::{Link, Value};
 
 const SWEEPS: usize = 3;
 /// Doubles hold every whole number up to here, with room to spare.
@@ -90,6 +90,35 @@ fn nearest(value: f64) -> i64 {
     (value + 0.5_f64.copysign(value)) as i64
 }
 
+/// Minima or maxima. Those of cells without values are infinite.
+pub(super) fn extremes(
+    coder: &mut Coder,
+    kind: Value,
+    facts: &[f64],
+    given: Option<&[f64]>,
+) -> Result<Vec<f64>> {
+    let finite = given.map(|values| values.iter().copied().filter(|x| x.is_finite()).collect_vec());
+    let (units, mut last) =
+        (coder.plain_float(finite.and_then(|values| units(&values)).unwrap_or(0.0))?, 0.0);
+    coder.forget(facts.len());
+    let extreme = |(row, &facts): (usize, &f64)| {
+        let (x, size) = (given.map_or(0.0, |values| values[row]), half_octaves(facts) / 2);
+        let contexts = Contexts::new(Kind::Cell, [&[size], &[exponent(last)], &[size / 2, exponent(last)]]);
+        if coder.decide(contexts, 0, -3.0, x.is_infinite()) {
+            return Ok(if matches!(kind, Value::Min(_)) { f64::INFINITY } else { f64::NEG_INFINITY });
+        }
+        if !coder.decide(contexts, 1, -2.0, x == last) {
+            last = if units > 0.0 {
+                coder.signed(contexts.part(0), nearest(x * units)) as f64 / units
+            } else {
+                coder.float(contexts.part(1), [0, 0], x)?
+            };
+        }
+        Ok(last)
+    };
+    facts.iter().enumerate().map(extreme).collect()
+}
+
 impl Column<'_> {
     pub fn code(mut self, coder: &mut Coder, given: Option<&[f64]>) -> Result<Vec<f64>> {
         let units = given.and_then(units);
@@ -159,10 +188,23 @@ impl Column<'_> {
                 .unwrap_or(0.0);
             fitted = (0..self.rows).map(|row| mean * self.weight(row)).collect();
         }
+        let mean = |row: usize| ratio(value(row) as f64, self.weight(row));
+        let misses = |(a, b, c)| {
+            [(2.0 * mean(b) - mean(a) - mean(c)).abs(), (ratio(fitted[c], self.weight(c)) - mean(c)).abs()]
+        };
+        let wins = (0..self.rows)
+            .tuple_windows()
+            .map(misses)
+            .map(|[trend, level]| if trend < level { 1 } else { -1 });
+        let follows_trend = self.faces.is_empty() && coder.choice(wins.sum::<i64>() > 0);
+        let (scales, mut means) = (scales && !follows_trend, [0.0; 2]);
         let masses = if scales { &fitted[..] } else { self.weights.unwrap_or(&fitted) };
         let errors = (0..self.rows).map(|row| (value(row) as f64 - fitted[row]).abs()).sum::<f64>();
-        let usual = half_octaves(ratio(errors, masses.iter().map(|mass| mass.abs().sqrt()).sum()))
-            .clamp(-12, 200)
+        let usual = half_octaves(ratio(
+            if follows_trend { errors / self.rows as f64 } else { errors },
+            masses.iter().map(|mass| mass.abs().sqrt()).sum(),
+        ))
+        .clamp(-12, 200)
             / 2;
         let usual = coder.signed(Contexts::plain(Kind::Structure), usual).clamp(-6, 100);
 
@@ -172,6 +214,8 @@ impl Column<'_> {
         let mut rests = self.faces.iter().map(|face| rests(face, &fitted, masses, factor(2))).collect_vec();
         let (mut coded, mut history) = (Vec::with_capacity(self.rows), 0);
         for (row, (&fit, &mass)) in izip!(&fitted, masses).enumerate() {
+            // Members of a number or a time are in order, so their means may go on as they went.
+            let fit = if follows_trend { (2.0 * means[0] - means[1]) * self.weight(row) } else { fit };
             let own =
                 izip!(&self.faces, &rests).map(|(face, rests)| &rests[face.groups.of_row[row] as usize]);
             let forecast = Forecast::new(fit, mass, scales, own, overall);
@@ -238,6 +282,9 @@ impl Column<'_> {
                 (rest.rows, rest.observed) = (rest.rows - 1, rest.observed - x as f64);
                 (rest.mass, rest.fitted) = (rest.mass - mass, rest.fitted - fit);
                 lesson.inspect(|&(surprise, gain)| rest.spread.learn(surprise, gain));
+            }
+            if follows_trend && mass > 0.0 {
+                means = [x as f64 / mass, if row == 0 { x as f64 / mass } else { means[0] }];
             }
             coded.push(x);
         }

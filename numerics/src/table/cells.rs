@@ -86,12 +86,34 @@ impl Cells {
         );
     }
 
-    pub(crate) fn without_extremes(&self) -> std::borrow::Cow<'_, Self> {
-        let mut cells = std::borrow::Cow::Borrowed(self);
-        if self.values.iter().any(|column| column.value.is_extreme()) {
-            cells.to_mut().values.retain(|column| !column.value.is_extreme());
+    /// The cells with only some of their measures, numbered from 0 in that order, and without extremes.
+    pub(crate) fn with_only(mut self, measures: &[usize]) -> Self {
+        let mut all = std::mem::take(&mut self.values);
+        for (value, renumbered) in
+            izip!(Value::totals(measures.iter().copied()), Value::totals(0..measures.len()))
+        {
+            let at = all.iter().position(|column| column.value == value).expect("the table has the measure");
+            self.values.push(ValueColumn { value: renumbered, data: all.swap_remove(at).data });
         }
-        cells
+        self
+    }
+
+    /// Gives each measure the number that `measures` has at its own.
+    pub(crate) fn renumbered(mut self, measures: &[usize]) -> Self {
+        self.values
+            .iter_mut()
+            .for_each(|column| column.value = column.value.of(measures[column.value.measure()]));
+        self
+    }
+
+    pub(crate) fn kinds(&self) -> Vec<Value> {
+        self.values.iter().map(|column| column.value).collect()
+    }
+
+    /// Ids on one scale for the rows of two tables over the same dimensions.
+    pub(crate) fn shared_ids(&self, other: &Self) -> [GroupIds; 2] {
+        let [ours, theirs] = [self, other].map(|cells| cells.columns(0..self.shape.len()));
+        GroupIds::shared((self.len(), &ours), (other.len(), &theirs))
     }
 
     /// The total size of the cells' sums of a measure.
@@ -183,11 +205,14 @@ impl Cells {
         }
     }
 
-    /// These cells added to `later` ones, which have all their members.
+    /// These cells added to `later` ones, which have all their members. The result has the value columns of both.
     pub(crate) fn plus(&self, later: &Self) -> Self {
         let mut both = later.clone();
         both.codes.iter_mut().zip(&self.codes).for_each(|(both, codes)| both.extend(codes));
-        both.numbers_mut().zip(self.numbers()).for_each(|(both, values)| both.extend(values));
+        both.facts.extend(&self.facts);
+        both.values.retain_mut(|both| {
+            self.column(both.value).map(|column| both.data.extend(&column.data)).is_some()
+        });
         both.merged()
     }
 
@@ -203,7 +228,12 @@ impl Cells {
 
     /// The exact answer to a request.
     pub fn marginal(&self, request: &Request) -> Self {
-        let masks = request.axes.iter().filter(|axis| axis.class_of.contains(&Axis::EXCLUDED));
+        self.pooled(&request.axes, &request.values())
+    }
+
+    /// The cells of the axes' classes, with those of the `values` that it has.
+    pub(crate) fn pooled(&self, axes: &[Axis], values: &[Value]) -> Self {
+        let masks = axes.iter().filter(|axis| axis.class_of.contains(&Axis::EXCLUDED));
         let rows = unmasked(masks.map(|axis| (axis, &self.codes[axis.dimension][..])));
         let rows = rows.unwrap_or_else(|| (0..self.len() as u32).collect());
         let classes = |axis: &Axis| {
@@ -211,29 +241,33 @@ impl Cells {
             rows.iter().map(|&row| axis.class_of[codes[row as usize] as usize]).collect()
         };
         let kept = Self {
-            shape: request.shape(),
-            codes: request.axes.iter().map(classes).collect(),
+            shape: axes.iter().map(|axis| axis.classes).collect(),
+            codes: axes.iter().map(classes).collect(),
             facts: take(&self.facts, &rows),
-            values: request
-                .values()
-                .into_iter()
-                .filter_map(|value| Some(self.column(value)?.take(&rows)))
-                .collect(),
+            values: values.iter().filter_map(|&value| Some(self.column(value)?.take(&rows))).collect(),
         };
         kept.merged()
     }
 
     /// The whole margin over `dimensions`, with all value columns.
     pub fn margin(&self, dimensions: &[usize]) -> Self {
-        let keys = GroupIds::new(self.len(), &self.columns(dimensions.iter().copied()));
-        let facts = keys.sum(&self.facts);
-        let present: Vec<u32> = (0..keys.bound as u32).filter(|&key| facts[key as usize] != 0.0).collect();
-        let rows = take(&keys.examples(), &present);
+        self.grouped(&self.columns(dimensions.iter().copied()), &self.kinds())
+    }
+
+    /// The margin over any columns of codes, with those of the `values` that it has.
+    pub(crate) fn grouped(&self, columns: &[CodeColumn], values: &[Value]) -> Self {
+        let groups = GroupIds::new(self.len(), columns);
+        let facts = groups.sum(&self.facts);
+        let present = select(0..groups.bound as u32, |group| facts[group as usize] != 0.0);
+        let rows = take(&groups.examples(), &present);
         Self {
-            shape: dimensions.iter().map(|&d| self.shape[d]).collect(),
-            codes: dimensions.iter().map(|&d| take(&self.codes[d], &rows)).collect(),
+            shape: columns.iter().map(|column| column.1).collect(),
+            codes: columns.iter().map(|column| take(column.0, &rows)).collect(),
             facts: take(&facts, &present),
-            values: self.values.iter().map(|column| column.merge(&keys).take(&present)).collect(),
+            values: values
+                .iter()
+                .filter_map(|&value| Some(self.column(value)?.merge(&groups).take(&present)))
+                .collect(),
         }
     }
 

@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::cells::{Cells, select};
 use super::dims::{Dims, maximal};
+use super::group_ids::{GroupIds, sum_by, take};
 use super::margin::Margin;
-use super::request::Request;
+use super::request::{Axis, Request};
+use super::schema::{Role, Schema};
 use super::values::Value;
-use crate::Result;
 use crate::base::error::require;
 use crate::base::lazy::cached;
+use crate::{Error, Result};
 
 /// Gives the cells of an entry that came from a file. It may read the entries before it.
 pub(crate) type Decode = fn(&MarginSet, &Entry) -> Result<Cells>;
@@ -22,7 +24,7 @@ pub(crate) type Decode = fn(&MarginSet, &Entry) -> Result<Cells>;
 pub(crate) struct Entry {
     /// Its position in the set.
     pub place: usize,
-    /// In increasing order.
+    /// Its attributes, in increasing order.
     pub dimensions: Vec<usize>,
     pub rows: usize,
     pub values: Vec<Value>,
@@ -44,22 +46,31 @@ impl Entry {
         Dims::of(self.dimensions.iter().copied())
     }
 
-    pub fn covers(&self, dimensions: &[usize]) -> bool {
-        dimensions.iter().all(|dimension| self.dimensions.contains(dimension))
+    pub fn has(&self, values: &[Value]) -> bool {
+        values.iter().all(|value| self.values.contains(value))
+    }
+
+    /// Its column that is one of the attributes.
+    fn column_among(&self, attributes: &[usize]) -> Option<usize> {
+        self.dimensions.iter().position(|own| attributes.contains(own))
     }
 }
 
 /// Margins in the order of the file. A set only grows, and its clones share their entries.
 #[derive(Debug, Clone)]
 pub(crate) struct MarginSet {
-    /// The number of members of each of the cube's dimensions.
-    pub shape: Vec<usize>,
+    pub schema: Arc<Schema>,
     pub entries: Vec<Arc<Entry>>,
 }
 
 impl MarginSet {
-    pub fn new(shape: &[usize]) -> Self {
-        Self { shape: shape.to_vec(), entries: vec![] }
+    pub fn new(schema: impl Into<Arc<Schema>>) -> Self {
+        Self { schema: schema.into(), entries: vec![] }
+    }
+
+    /// The number of members of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        &self.schema.shape[..self.schema.width()]
     }
 
     pub fn push(&mut self, margin: Margin, is_scaffold: bool) {
@@ -69,10 +80,26 @@ impl MarginSet {
 
     /// Checks what queries rely on in a set that came from a file.
     pub fn validate(&self) -> Result<()> {
-        let held = self.iter().flat_map(|entry| &entry.dimensions).unique().count();
-        require(held == self.shape.len(), "its model lacks a dimension's margin")?;
+        let (schema, modelled) = (&self.schema, Value::totals(self.schema.modelled()));
+        let held = self.iter().filter(|entry| entry.has(&modelled)).flat_map(|entry| &entry.dimensions);
+        require(
+            held.filter(|&&d| d < schema.width()).unique().count() == schema.width(),
+            "its model lacks a dimension's margin",
+        )?;
+        for (measure, role) in schema.roles.iter().enumerate() {
+            let own = if let Role::OfDimension(d) = *role { vec![d] } else { vec![] };
+            let holds = |entry: &Entry| {
+                entry.has(&Value::totals([measure])) && own.iter().all(|d| entry.dimensions.contains(d))
+            };
+            require(self.iter().any(holds), "its model lacks a measure's margin")?;
+        }
+        let is_sound =
+            |entry: &Arc<Entry>| entry.dimensions.iter().map(|&a| schema.dimension(a)).all_unique();
         let narrow = self.entries.iter().all(|entry| entry.dimensions.len() == 1);
-        require(narrow || self.shape.len() <= Dims::CAPACITY, "its model has too many dimensions")
+        require(
+            (narrow || schema.width() <= Dims::CAPACITY) && self.entries.iter().all(is_sound),
+            "its model has too many dimensions",
+        )
     }
 
     /// The margins that queries may use.
@@ -80,8 +107,9 @@ impl MarginSet {
         self.entries.iter().map(Arc::as_ref).filter(|entry| !entry.is_scaffold)
     }
 
-    pub fn dims(&self) -> impl Iterator<Item = Dims> {
-        self.iter().map(Entry::dims)
+    /// The attributes that each margin holds.
+    pub fn closures(&self) -> impl Iterator<Item = Dims> {
+        self.iter().map(|entry| self.schema.closure(entry.dims()))
     }
 
     pub fn read<'a>(&self, entry: &'a Entry) -> Result<&'a Margin> {
@@ -91,25 +119,136 @@ impl MarginSet {
         })
     }
 
-    /// The smallest of the margins that have all of `dimensions`.
-    pub fn smallest(&self, dimensions: &[usize]) -> Option<&Entry> {
-        self.iter().filter(|entry| entry.covers(dimensions)).min_by_key(|entry| entry.rows)
+    /// The smallest of the margins that hold the attributes and have the values.
+    pub fn holder(&self, attributes: Dims, values: &[Value]) -> Option<&Entry> {
+        let holders = self
+            .iter()
+            .filter(|entry| self.schema.closure(entry.dims()).covers(attributes) && entry.has(values));
+        holders.min_by_key(|entry| entry.rows)
     }
 
-    /// The margin over `dimensions`, which are in increasing order and lie in a stored one.
-    pub fn part(&self, dimensions: &[usize]) -> Result<Cow<'_, Margin>> {
-        Ok(self.read(self.smallest(dimensions).expect("a margin has the dimensions"))?.part(dimensions))
+    /// The margin over some attributes that an entry holds.
+    pub fn part(&self, entry: &Entry, attributes: Dims, values: &[Value]) -> Result<Cells> {
+        Ok(self.schema.margin(
+            &self.read(entry)?.cells,
+            &entry.dimensions,
+            &attributes.iter().collect_vec(),
+            values,
+        ))
     }
 
-    /// Whether each row of an estimate has facts in every margin, other than the parts that it is known to `respect`.
+    /// One dimension's margin, with values that the set is known to have for it.
+    pub fn one_way(&self, dimension: usize, values: &[Value]) -> Result<Cells> {
+        let holders = self.iter().filter(|entry| entry.dimensions.contains(&dimension) && entry.has(values));
+        let entry = holders.min_by_key(|entry| entry.rows).expect("the set is valid");
+        Ok(self.schema.margin(&self.read(entry)?.cells, &entry.dimensions, &[dimension], values))
+    }
+
+    /// For each member of a dimension, a measure's count and its sum per fact.
+    pub fn rates(&self, dimension: usize, measure: usize) -> Result<[Vec<f64>; 2]> {
+        let cells = self.one_way(dimension, &Value::totals([measure]))?;
+        let rates =
+            |totals: &[f64]| izip!(totals, &cells.facts).map(|(total, facts)| total / facts).collect_vec();
+        Ok([cells.count(measure), cells.sum(measure)]
+            .map(|totals| sum_by(&cells.codes[0], cells.shape[0], &rates(totals))))
+    }
+
+    /// The margins that tell all of a request's classes apart, smallest first.
+    pub fn refining(&self, request: &Request) -> Vec<&Entry> {
+        let attributes = request.axes.iter().map(|axis| self.schema.refining(axis)).collect_vec();
+        let refines =
+            |entry: &&Entry| attributes.iter().all(|attributes| entry.column_among(attributes).is_some());
+        self.iter().filter(refines).sorted_by_key(|entry| entry.rows).collect()
+    }
+
+    /// Whether a margin that refines a request gives a value exactly.
+    pub fn knows(&self, entry: &Entry, value: Value) -> bool {
+        let determining = self.schema.determined_by(value.measure()).filter(|_| !value.is_extreme());
+        entry.values.contains(&value) || determining.is_some_and(|d| entry.dimensions.contains(&d))
+    }
+
+    /// Those of the `axes` whose dimension a margin has, over its columns. It must refine them.
+    fn axes_over<'a>(&self, entry: &Entry, axes: impl IntoIterator<Item = &'a Axis>) -> Vec<Axis> {
+        let own = |axis: &Axis| {
+            let column = entry.dimensions.iter().position(|&a| self.schema.dimension(a) == axis.dimension)?;
+            Some(Axis { dimension: column, ..self.schema.axis_over(axis, entry.dimensions[column]) })
+        };
+        axes.into_iter().filter_map(own).collect()
+    }
+
+    /// The exact facts of a request, if a margin refines it, and those of its values that are known exactly too.
+    pub fn exact(&self, request: &Request) -> Result<Option<Cells>> {
+        let (refining, mut wanted) = (self.refining(request), request.values());
+        let mut answer: Option<Cells> = None;
+        // Every margin gives the same rows, so each may add its columns.
+        for &entry in &refining {
+            let values = wanted.extract_if(.., |value| self.knows(entry, *value)).collect_vec();
+            if values.is_empty()
+                && (answer.is_some()
+                    || refining.iter().any(|entry| wanted.iter().any(|&value| self.knows(entry, value))))
+            {
+                continue;
+            }
+            let mut cells = Cow::Borrowed(&self.read(entry)?.cells);
+            for measure in values.iter().map(|value| value.measure()).dedup() {
+                let Some(d) = self.schema.determined_by(measure).filter(|d| entry.dimensions.contains(d))
+                else {
+                    continue;
+                };
+                if cells.column(Value::Sum(measure)).is_none() && values.contains(&Value::Sum(measure)) {
+                    let members = self.schema.column(&cells, &entry.dimensions, d);
+                    let totals = |rates: Vec<f64>| {
+                        izip!(&*members, &cells.facts)
+                            .map(|(&member, n)| rates[member as usize] * n)
+                            .collect()
+                    };
+                    let [count, sum] = self.rates(d, measure)?.map(totals);
+                    cells.to_mut().push_measure(measure, count, sum);
+                }
+            }
+            let part = cells.pooled(&self.axes_over(entry, &request.axes), &values);
+            match &mut answer {
+                None => answer = Some(part),
+                Some(answer) if answer.codes == part.codes => answer.values.extend(part.values),
+                Some(_) => return Err(Error::damaged("its margins contradict each other")),
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Whether each row of an estimate has facts in every margin, other than in the parts that it is known to `respect`.
     pub fn possible(&self, request: &Request, codes: &[Vec<u32>], respect: &[Dims]) -> Result<Vec<bool>> {
         let mut possible = vec![true; codes.first().map_or(0, Vec::len)];
-        let wide = self.iter().filter(|entry| entry.dimensions.len() > 1);
+        let attributes = request.axes.iter().map(|axis| self.schema.refining(axis)).collect_vec();
+        let refined = |entry: &Entry| {
+            let axes = izip!(&request.axes, &attributes)
+                .filter(|(_, attributes)| entry.column_among(attributes).is_some());
+            Dims::of(axes.map(|(axis, _)| axis.dimension))
+        };
         let parts =
-            wide.map(|entry| entry.dims() & Dims::of(request.dimensions())).filter(|part| part.len() > 1);
-        for part in maximal(parts).into_iter().filter(|part| !respect.contains(part)) {
-            let holder = self.smallest(&part.iter().collect_vec()).expect("it is part of one");
-            self.read(holder)?.rule_out(&request.axes, codes, &mut possible);
+            self.iter().filter(|entry| entry.dimensions.len() > 1).map(|entry| (refined(entry), entry));
+        let parts = parts
+            .filter(|(part, _)| part.len() > 1 && !respect.iter().any(|term| term.covers(*part)))
+            .collect_vec();
+        for part in maximal(parts.iter().map(|&(part, _)| part)) {
+            let (_, entry) = parts
+                .iter()
+                .filter(|(other, _)| *other == part)
+                .min_by_key(|(_, entry)| entry.rows)
+                .expect("it is one");
+            let shared =
+                izip!(&request.axes, codes).filter(|(axis, _)| part.has(axis.dimension)).collect_vec();
+            let observed = self
+                .read(entry)?
+                .cells
+                .pooled(&self.axes_over(entry, shared.iter().map(|&(axis, _)| axis)), &[]);
+            let columns = shared.iter().map(|(axis, codes)| (codes.as_slice(), axis.classes)).collect_vec();
+            let [rows, own] = GroupIds::shared(
+                (possible.len(), &columns),
+                (observed.len(), &observed.columns(0..columns.len())),
+            );
+            izip!(&mut possible, take(&own.sum(&observed.facts), &rows.of_row))
+                .for_each(|(possible, facts)| *possible &= facts > 0.0);
         }
         Ok(possible)
     }
@@ -130,7 +269,7 @@ impl MarginSet {
         expected: Vec<f64>,
         respect: &[Dims],
     ) -> Result<Vec<f64>> {
-        let request = Request::margin(&self.shape, &Vec::from_iter(0..self.shape.len()));
+        let request = Request::whole(self.shape());
         let cells = expected.into_iter().zip(self.possible(&request, codes, respect)?);
         Ok(cells.map(|(facts, possible)| if possible { facts } else { 0.0 }).collect())
     }

@@ -1,6 +1,7 @@
 //! Sparse tables of cells, and requests for their marginals.
 
 mod cells;
+mod closeness;
 mod dims;
 mod group_ids;
 mod layout;
@@ -10,10 +11,12 @@ mod product_rule;
 pub(crate) mod rake;
 mod ranks;
 mod request;
+mod schema;
 mod values;
 
 pub use cells::Cells;
 pub(crate) use cells::{select, unmasked};
+pub(crate) use closeness::Closeness;
 pub(crate) use dims::{Dims, formula, maximal};
 pub use group_ids::GroupIds;
 pub(crate) use group_ids::{Buckets, CodeColumn, sum_by, take};
@@ -23,4 +26,5 @@ pub(crate) use margin_set::{Entry, MarginSet};
 pub(crate) use product_rule::{Form, ValueColumns};
 pub use ranks::Ranks;
 pub use request::{Axis, Request};
+pub(crate) use schema::{Role, Schema};
 pub use values::{Link, Value, ValueColumn};

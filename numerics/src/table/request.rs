@@ -59,6 +59,11 @@ impl Request {
         Self { axes, ..Self::default() }
     }
 
+    /// The facts of all the cells.
+    pub(crate) fn whole(shape: &[usize]) -> Self {
+        Self::margin(shape, &Vec::from_iter(0..shape.len()))
+    }
+
     pub fn with_measures(mut self, measures: impl IntoIterator<Item = usize>) -> Self {
         self.measures = measures.into_iter().collect();
         self

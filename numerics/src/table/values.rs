@@ -20,6 +20,13 @@ impl Value {
         measure
     }
 
+    /// The same aggregate of another measure.
+    pub(crate) fn of(mut self, other: usize) -> Self {
+        let (Self::Count(measure) | Self::Sum(measure) | Self::Min(measure) | Self::Max(measure)) = &mut self;
+        *measure = other;
+        self
+    }
+
     pub fn is_extreme(self) -> bool {
         matches!(self, Self::Min(_) | Self::Max(_))
     }

@@ -18,7 +18,7 @@ use crate::models::nmf::{Effects, Nmf};
 use crate::models::{Family, Model};
 use crate::sections::Sections;
 use crate::synopsis::Synopsis;
-use crate::table::{Axis, MarginSet};
+use crate::table::{Axis, MarginSet, Schema};
 use crate::{Error, Result};
 
 /// What that release's estimates were made with.
@@ -31,6 +31,8 @@ const SETTINGS: Settings = Settings {
     tolerance: 1e-2,
     sweeps: 5,
     most_cells: 1_000_000,
+    most_raked: 0,
+    fine_members: 0,
 };
 
 #[derive(Deserialize)]
@@ -65,12 +67,14 @@ fn synopsis(decoder: &mut Decoder) -> Result<Synopsis> {
     metadata.validate()?;
     let (shape, links) = (metadata.shape(), metadata.links());
     shape.iter().try_for_each(|&members| decoder.spend(members, 1))?;
-    let (mut tables, mut margins) = (Tables::new(&shape, links.len()), MarginSet::new(&shape));
+    let (mut tables, mut margins) =
+        (Tables::new(&shape, links.len()), MarginSet::new(Schema::plain(&shape, links.len())));
     decoder.list(|decoder| tables.margin(decoder))?.into_iter().for_each(|margin| push(&mut margins, margin));
     margins.validate()?;
 
+    let maxent = MaxEnt::new(&margins, &links, SETTINGS, None);
     let model = match decoder.index(3)? {
-        0 => Model::MaxEnt(MaxEnt::new(&margins, &links, SETTINGS, None)),
+        0 => Model::MaxEnt(maxent.clone()),
         1 => {
             let mut nmf = profiles::nmf(decoder, &shape, links.len())?;
             let may_cluster = metadata.findings.budget.is_some() && (2..128).contains(&shape.len());
@@ -95,7 +99,7 @@ fn synopsis(decoder: &mut Decoder) -> Result<Synopsis> {
     decoder.spend(0, 0)?;
     metadata.summary.family = model.family().into();
     metadata.validate()?;
-    Ok(metadata.into_synopsis(margins, Lazy::Ready(model), Sections::default()))
+    Ok(metadata.into_synopsis(margins, maxent, Lazy::Ready(model), Sections::default()))
 }
 
 /// That release stored clusters as an NMF in which each member of a large dimension has one component.

@@ -11,7 +11,7 @@ use crate::estimator::Estimator;
 use crate::models::maxent::{Hidden, MaxEnt, Settings};
 use crate::models::nmf::Nmf;
 use crate::table::rake::{self, Target};
-use crate::table::{Axis, Cells, GroupIds, Link, Margin, MarginSet, Request, sum_by, take};
+use crate::table::{Axis, Cells, GroupIds, Link, Margin, MarginSet, Request, Value, sum_by, take};
 use crate::{Control, Result};
 
 // A file's answers depend on these two, so they are part of its format.
@@ -41,21 +41,27 @@ impl Clusters {
         links: &[Link],
         settings: Settings,
     ) -> Result<Self> {
-        let (Axis { dimension: child, classes, .. }, width) = (&axis, margins.shape.len());
+        let (Axis { dimension: child, classes, .. }, width) = (&axis, margins.schema.shape.len());
+        let modelled = margins.schema.modelled();
+        let one_way =
+            |d| margins.one_way(d, &Value::totals(modelled.clone())).map(|cells| cells.with_only(&modelled));
+        let own_links = modelled.iter().map(|&measure| links[measure]).collect_vec();
         // Any cluster will do for a member without facts.
         let of_member = axis.class_of.iter().map(|&class| class.min(*classes as u32 - 1)).collect_vec();
-        let mut members = margins.part(&[*child])?.into_owned().cells;
+        let mut members = one_way(*child)?;
         members.codes.push(take(&of_member, &members.codes[0]));
         members.shape.push(*classes);
 
-        let (totals, mut hidden) = (members.margin(&[1]), vec![]);
-        for request in requests(&Axis::whole(*child, *classes), &margins.shape, links.len()) {
+        let (totals, mut tables, mut hidden) = (members.margin(&[1]), vec![], vec![]);
+        for request in requests(&Axis::whole(*child, *classes), margins.shape(), modelled.len()) {
             let (other, mut cells) =
                 (request.axes[0].dimension, patterns.marginal(&request, &Control::default())?.merged());
-            rake_to(&mut cells, [&margins.part(&[other])?.cells, &totals], links);
-            hidden.push(Margin { dimensions: vec![other, width], cells });
+            rake_to(&mut cells, [&one_way(other)?, &totals], &own_links);
+            hidden
+                .push(Margin { dimensions: vec![other, width], cells: cells.clone().renumbered(&modelled) });
+            tables.push(cells);
         }
-        let tables = hidden.iter().map(|margin| margin.cells.clone()).collect();
+
         let hidden = Hidden { child: *child, of_member, members: *classes, margins: hidden };
         let maxent = MaxEnt::new(margins, links, settings, Some(hidden));
         Ok(Self { patterns, raked: ClusterTables { axis, tables }, maxent, members, mixture: Arc::default() })

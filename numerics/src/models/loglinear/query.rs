@@ -13,7 +13,7 @@ use super::factor::{Factor, Matches};
 use super::model::LogLinear;
 use super::order::order;
 use crate::estimator::Estimator;
-use crate::table::{Axis, Cells, Dims, Request, ValueColumns, maximal};
+use crate::table::{Axis, Cells, Dims, Form, Link, Request, ValueColumns, maximal};
 use crate::{Control, Error, Result};
 
 /// A bound on the rows below this is not worth reading the margins to improve.
@@ -159,17 +159,48 @@ impl<'a> Axes<'a> {
     }
 }
 
-impl Estimator for LogLinear {
-    fn marginal(&self, request: &Request, control: &Control) -> Result<Cells> {
+impl LogLinear {
+    /// A marginal with one measure, number 0, whose count and sum per fact are the `rates` of one dimension's members.
+    pub(crate) fn marginal_with_rates(
+        &self,
+        request: &Request,
+        dimension: usize,
+        rates: &[Vec<f64>; 2],
+        control: &Control,
+    ) -> Result<Cells> {
         let axes = Axes::new(request);
-        let lanes = ValueColumns::new(request.measures.iter().copied(), &self.forms);
-        let conditionals = self.conditionals(axes.touched, &lanes);
+        let mut conditionals = self.conditionals(axes.touched | Dims::one(dimension), &ValueColumns::facts());
+        for table in conditionals.iter_mut().flat_map(|part| part.tables.iter_mut().chain(&mut part.divisor))
+        {
+            table.lanes = vec![table.lanes[0].clone(); 3];
+        }
+        let mut tables = conditionals.iter_mut().flat_map(|part| &mut part.tables);
+        let Factor { dims, codes, lanes, .. } =
+            tables.find(|table| table.dims.has(dimension)).expect("it was wanted");
+        for (lane, rates) in lanes[1..].iter_mut().zip(rates) {
+            lane.to_mut()
+                .iter_mut()
+                .zip(&*codes[dims.position(dimension)])
+                .for_each(|(x, &member)| *x *= rates[member as usize]);
+        }
+        let lanes = ValueColumns::new([0], &[Form { has_nulls: true, link: Link::Log }]);
+        self.contract(request, &axes, conditionals, &lanes, control)
+    }
+
+    fn contract(
+        &self,
+        request: &Request,
+        axes: &Axes,
+        conditionals: Vec<Conditional>,
+        lanes: &ValueColumns,
+        control: &Control,
+    ) -> Result<Cells> {
         let shared = Dims::shared(
             conditionals.iter().flat_map(|conditional| &conditional.tables).map(|table| table.dims),
         );
         let prepare = |Conditional { tables, divisor }| {
             let tables = tables.into_iter().map(|table| axes.reduce(table, shared)).collect();
-            Conditional { tables, divisor }.divided(&lanes)
+            Conditional { tables, divisor }.divided(lanes)
         };
         let tables = conditionals.into_iter().flat_map(prepare).collect_vec();
 
@@ -187,7 +218,7 @@ impl Estimator for LogLinear {
             }
             let released = (left.dims & right.dims) - step.pending;
             let product = if left.dims.covers(right.dims) {
-                left.absorb(&right, &lanes);
+                left.absorb(&right, lanes);
                 if axes.pool(&mut left, released) || step.kept != left.dims {
                     left.sum_to(step.kept)
                 } else {
@@ -200,14 +231,22 @@ impl Estimator for LogLinear {
                 }
                 axes.pool(&mut left, released);
                 let floor = if done + 1 == steps.len() { request.floor } else { 0.0 };
-                let product =
-                    matches.product([&left, &right], step.kept, &lanes, floor, self.parts.max_cells);
+                let product = matches.product([&left, &right], step.kept, lanes, floor, self.parts.max_cells);
                 product.ok_or_else(|| self.too_large())?
             };
             tables.push(Some(product));
         }
         let table = tables.pop().flatten().expect("the last table is the product of all");
-        Ok(axes.answer(table.at_least(request.floor), &lanes))
+        Ok(axes.answer(table.at_least(request.floor), lanes))
+    }
+}
+
+impl Estimator for LogLinear {
+    fn marginal(&self, request: &Request, control: &Control) -> Result<Cells> {
+        let axes = Axes::new(request);
+        let lanes = ValueColumns::new(request.measures.iter().copied(), &self.forms);
+        let conditionals = self.conditionals(axes.touched, &lanes);
+        self.contract(request, &axes, conditionals, &lanes, control)
     }
 
     /// Covers the output with terms, one by one. Each multiplies the bound by the most rows that it

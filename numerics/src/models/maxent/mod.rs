@@ -3,11 +3,14 @@
 //! 1. A large dimension may bring in some of its `proxies`.
 //! 2. The stored margins are cut down to those and the wanted dimensions, and `local_fit` fits a log-linear model to
 //!    the parts.
-//! 3. `model` remembers each fit for the next request over the same dimensions.
+//!    Those may be at any levels, and the one-way margins share their facts out to the finest members.
+//! 3. Where that model is a tree, which leaves parts out, `refine` rakes its answer to all of them.
+//! 4. `model` remembers each fit for the next request over the same dimensions.
 
 mod local_fit;
 mod model;
 mod proxies;
+mod refine;
 mod settings;
 
 pub use model::MaxEnt;

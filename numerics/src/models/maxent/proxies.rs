@@ -9,9 +9,9 @@ use itertools::{Itertools, izip};
 
 use super::settings::Settings;
 use crate::Result;
-use crate::table::{Cells, Dims, Entry, Margin, MarginSet, take};
+use crate::table::{Cells, Dims, Entry, Margin, MarginSet, Value, take};
 
-/// One more dimension after the cube's own: a function of one of them, whose margins are known only roughly.
+/// One more attribute after the cube's own: a function of one of its dimensions, whose margins are known only roughly.
 #[derive(Debug)]
 pub(crate) struct Hidden {
     pub child: usize,
@@ -25,6 +25,7 @@ pub(crate) struct Hidden {
 pub(super) struct Proxies {
     /// The cube's, and those of the hidden dimension.
     pub margins: MarginSet,
+    pub shape: Vec<usize>,
     /// Each large dimension and its proxies, largest first.
     of_large: Vec<(usize, Dims)>,
     parents: Vec<Parent>,
@@ -40,22 +41,24 @@ struct Parent {
 
 impl Proxies {
     pub fn new(margins: &MarginSet, hidden: Option<&Hidden>, settings: Settings) -> Result<Self> {
-        let mut proxies = Self { margins: margins.clone(), of_large: vec![], parents: vec![] };
-        let (shape, width) = (&margins.shape, margins.shape.len());
+        let (schema, shape) = (&margins.schema, margins.shape());
+        let mut proxies =
+            Self { margins: margins.clone(), shape: schema.shape.clone(), of_large: vec![], parents: vec![] };
         if let Some(Hidden { child, of_member, members, margins }) = hidden {
-            proxies.margins.shape.push(*members);
+            proxies.shape.push(*members);
             margins.iter().for_each(|margin| proxies.margins.push(margin.clone(), false));
-            proxies.parents.push(Parent { dimension: width, child: *child, members: of_member.clone() });
+            proxies.parents.push(Parent {
+                dimension: schema.shape.len(),
+                child: *child,
+                members: of_member.clone(),
+            });
         }
-        for child in settings.large(shape) {
+        for child in settings.large_in(schema) {
             let mut predicted = vec![];
-            for dimension in (0..width).filter(|&d| (shape[d], d) < (shape[child], child)) {
-                let dimensions = Dims::of([child, dimension]).iter().collect_vec();
-                if margins.smallest(&dimensions).is_none() {
-                    continue;
-                }
-                let pair = margins.part(&dimensions)?;
-                let (pair, columns) = (&pair.cells, [child > dimension, child < dimension].map(usize::from));
+            for dimension in (0..shape.len()).filter(|&d| (shape[d], d) < (shape[child], child)) {
+                let Some(holder) = margins.holder(Dims::of([child, dimension]), &[]) else { continue };
+                let pair = &margins.part(holder, Dims::of([child, dimension]), &[])?;
+                let columns = [child > dimension, child < dimension].map(usize::from);
                 let [own, other] = columns.map(|column| pair.margin(&[column]));
                 let information = own.entropy() + other.entropy() - pair.entropy();
                 predicted.extend(
@@ -72,7 +75,7 @@ impl Proxies {
             }
             predicted.sort_by(|a, b| b.0.total_cmp(&a.0));
             let best = predicted.into_iter().take(settings.most_proxies).map(|(_, dimension)| dimension);
-            proxies.of_large.push((child, Dims::of(best.chain(hidden.map(|_| width)))));
+            proxies.of_large.push((child, Dims::of(best.chain(hidden.map(|_| schema.shape.len())))));
         }
         Ok(proxies)
     }
@@ -80,38 +83,38 @@ impl Proxies {
     /// With the proxies of each large dimension that lacks a margin with a wanted one.
     pub fn widened(&self, wanted: Dims) -> Dims {
         self.of_large.iter().fold(wanted, |dims, &(d, proxies)| {
-            let linked = Dims::union(self.margins.dims().filter(|margin| margin.has(d)));
+            let linked = Dims::union(self.margins.closures().filter(|margin| margin.has(d)));
             if dims.has(d) && !linked.covers(wanted) { dims | proxies } else { dims }
         })
     }
 
-    /// Each margin, with its dimensions and their parents.
-    pub fn known(&self) -> impl Iterator<Item = (Dims, &Entry)> {
-        self.margins.iter().map(|entry| {
-            let dims = entry.dims();
+    /// Each margin that has the values, with the attributes that it holds and their parents.
+    pub fn known(&self, values: &[Value]) -> impl Iterator<Item = (Dims, &Entry)> {
+        self.margins.iter().filter(|entry| entry.has(values)).map(|entry| {
+            let dims = self.margins.schema.closure(entry.dims());
             (dims | Dims::of(self.parents.iter().filter(|p| dims.has(p.child)).map(|p| p.dimension)), entry)
         })
     }
 
-    /// The margin over a part of some [known](Self::known) dimensions.
-    pub fn cells(&self, dims: Dims) -> Result<Cells> {
-        let holders = self.known().filter(|(known, _)| known.covers(dims));
-        let (_, holder) = holders.min_by_key(|(_, entry)| entry.rows).expect("a margin holds them");
-        let margin = self.margins.read(holder)?;
-        let own = margin.dims();
-        if own.covers(dims) {
-            return Ok(margin.part(&dims.iter().collect_vec()).into_owned().cells);
-        }
-        let mut cells = margin.cells.clone();
-        let column = |d: usize| match self.parents.iter().find(|p| p.dimension == d && own.has(p.child)) {
-            Some(Parent { child, members, .. }) if !own.has(d) => {
-                cells.codes.push(take(members, &cells.codes[own.position(*child)]));
-                cells.shape.push(self.margins.shape[d]);
-                cells.shape.len() - 1
-            }
-            _ => own.position(d),
+    /// The margin over a part of some [known](Self::known) attributes, unless none has the values.
+    pub fn cells(&self, dims: Dims, values: &[Value]) -> Result<Option<Cells>> {
+        let holders = self.known(values).filter(|(known, _)| known.covers(dims));
+        let Some((_, holder)) = holders.min_by_key(|(_, entry)| entry.rows) else { return Ok(None) };
+        let (cells, own, schema) = (&self.margins.read(holder)?.cells, holder.dims(), &self.margins.schema);
+        let column = |d: usize| match self
+            .parents
+            .iter()
+            .find(|p| p.dimension == d && own.has(p.child) && !own.has(d))
+        {
+            Some(Parent { child, members, .. }) => take(members, &cells.codes[own.position(*child)]).into(),
+            None => schema.column(cells, &holder.dimensions, d),
         };
-        let columns = dims.iter().map(column).collect_vec();
-        Ok(cells.margin(&columns))
+        let columns = dims.iter().map(|d| (column(d), self.shape[d])).collect_vec();
+        Ok(Some(
+            cells.grouped(
+                &columns.iter().map(|(codes, members)| (&codes[..], *members)).collect_vec(),
+                values,
+            ),
+        ))
     }
 }
