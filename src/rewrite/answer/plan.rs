@@ -165,7 +165,7 @@ pub(in crate::rewrite) fn plan(
             outputs[fields.len()..].iter().map(|output| output.get_type(scan.columns()).map(nullable));
         let fields = fields.iter().cloned().map(Ok).chain(added).collect::<Result<Vec<_>>>()?;
         let scan = scan.finishing(rows, outputs, query.groups().len(), numbered(&fields));
-        return Ok(Answer { plan: OwnTable::plan(name, scan)?, shape: Shape::Scan, estimates });
+        return Ok(Answer { plan: OwnTable::plan_apart(name, scan)?, shape: Shape::Scan, estimates });
     }
 
     let is_open = query.flat.relations().next().is_some() || query.flat.exprs().any(has_part_bound_later);

@@ -50,15 +50,14 @@ pub(in crate::rewrite) fn defer(
         return Ok(plan);
     }
     let (cubes, tables) = (all_cubes(catalogs), ScannedTable::all(&plan, options)?);
-    let Some(names) = cubes_of(&cubes, &tables).next().map(|cube| format!("{} or its source", cube.name()))
-    else {
+    if cubes_of(&cubes, &tables).next().is_none() {
         return Ok(plan);
-    };
+    }
     let schema = Arc::clone(plan.schema());
     // With the statement's own names, DataFusion drops the projection that restores their qualifiers.
     let is_unique = schema.fields().iter().map(|field| field.name()).all_unique();
     let own = if is_unique { Arc::clone(schema.inner()) } else { numbered(schema.fields()) };
-    stand_in(&names, Deferred { statement: plan, schema: own }, &schema)
+    stand_in("cube_or_table", Deferred { statement: plan, schema: own }, &schema)
 }
 
 /// A plan that was optimized before may have become part of a larger one, whose result is then the one to bound.
