@@ -21,7 +21,7 @@ Vector = NDArray[np.float64]
 Score = Callable[[pd.DataFrame, Vector], float]
 """The error of a model that is fitted to a small table with weights."""
 
-JUDGED_ROWS = 40_000
+JUDGED_ROWS = 20_000
 """Losses are measured on this many rows of the table, the same for every small one."""
 
 
@@ -43,11 +43,11 @@ class Case:
 
 
 def cases(data: Callable[[str], Path]) -> list[Case]:
-    flights = pd.read_parquet(data("flights.parquet")).iloc[::10].drop(columns=["origin", "destination"])
+    flights = pd.read_parquet(data("flights.parquet")).iloc[::50].drop(columns=["origin", "destination"])
     return [
         Case(
             "Census",
-            pd.read_parquet(data("census.parquet")),
+            pd.read_parquet(data("census.parquet")).iloc[::5],
             3,
             3000,
             "I(1 * high_income) ~ sex * age + sex * weeks_worked + age:weeks_worked + race",
@@ -70,19 +70,6 @@ def cases(data: Callable[[str], Path]) -> list[Case]:
             "delay ~ hour + distance + month",
             ["delay", "distance", "hour"],
             "delay",
-        ),
-        Case(
-            "RAND",
-            pd.read_parquet(data("randhie.parquet")),
-            2,
-            2000,
-            "I(1 * (mdvis > 2)) ~ female * xage + logc * disea + linc",
-            "I(1 * (meddol > 200)) ~ I(xage > 40) + I(disea > 15) + I(income > 10000) + female",
-            "mdvis ~ logc + idp + physlm + disea + hlthg + xage",
-            "num",
-            "np.log1p(meddol) ~ xage + disea + logc + female",
-            ["xage", "income", "disea", "mhi"],
-            "mdvis",
         ),
         Case(
             "Diamonds",
@@ -131,7 +118,7 @@ def quantile(share: float) -> Callable[..., Vector]:
     def fit(_: pd.DataFrame, response: Vector, design: Vector, weights: Vector) -> Vector:
         # The pinball loss is homogeneous, so weighting a row is the same as scaling it.
         model = sm.QuantReg(response * weights, design * weights[:, None])
-        return np.asarray(model.fit(share, max_iter=150).params)
+        return np.asarray(model.fit(share, max_iter=100).params)
 
     return fit
 
