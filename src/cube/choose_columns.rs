@@ -20,6 +20,8 @@ const NUMBER_BINS: (f64, f64) = (16.0, 512.0);
 const TIME_BINS: (f64, f64) = (16.0, 30_000.0);
 /// A number with at most this many values is summed from its members, and needs no sums of its own.
 const FEW_VALUES: f64 = 24.0;
+/// A list of this many integers, such as states or carriers, is small enough to keep whole in any margin.
+const FEW_CODES: usize = 64;
 /// In a table this small, values that all differ do not make an identifier.
 const FEW_ROWS: f64 = 50.0;
 /// The last words of the names of numbers that only label things.
@@ -103,6 +105,11 @@ pub(super) fn is_label(field: &Field) -> bool {
         .map_or(0, |sign| sign + name[sign..].chars().next().map_or(0, char::len_utf8));
     field.data_type().is_integer()
         && (LABELS.iter().any(|label| name[start..].eq_ignore_ascii_case(label)) || name.ends_with("Id"))
+}
+
+/// Whether a number's neighbouring values may have nothing in common, so that ranges of them would blur it.
+pub(super) fn may_be_codes(field: &Field, members: usize) -> bool {
+    is_label(field) || (field.data_type().is_integer() && members <= FEW_CODES)
 }
 
 /// Whether a dimension is also worth sums of its own, and can have them.

@@ -7,7 +7,7 @@ use datafusion::logical_expr::Expr;
 use itertools::{Itertools, izip};
 use synopsis_numerics::Cells;
 
-use super::choose_columns::{Budget, is_label, may_be_binned, suits_measure};
+use super::choose_columns::{Budget, is_label, may_be_binned, may_be_codes, suits_measure};
 use super::columns::{Columns, Dimension};
 use super::read_cells::{Allowance, CellQuery, Detail};
 use super::survey::{Profile, Survey, is_surveyed};
@@ -136,7 +136,10 @@ impl CellQuery {
         };
 
         let (mut columns, cells) = query.read_cells(&bins, &centres, context).await?;
-        for (dimension, codes) in columns.dimensions.iter_mut().zip(&cells.codes) {
+        let ordered = columns.dimensions.iter_mut().zip(&cells.codes);
+        for (dimension, codes) in
+            ordered.filter(|(own, _)| own.highest.is_some() || !may_be_codes(&own.field, own.members.len()))
+        {
             let mut facts = vec![0.0; dimension.members.len()];
             izip!(codes, &cells.facts).for_each(|(&member, own)| facts[member as usize] += own);
             dimension.levels = LevelRule::all(

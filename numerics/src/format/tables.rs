@@ -232,7 +232,8 @@ fn list(
         let mut children = splits.iter().positions(|&split| split <= depth).peekable();
         let (mut members, mut prefixes) = (vec![], vec![]);
         for prefix in 0..codes.first().map_or(1, Vec::len) {
-            let left = |by: usize| depth.checked_sub(by).map_or(0, |at| i64::from(codes[at][prefix]));
+            let left =
+                |by: usize| depth.checked_sub(by).map_or(0, |at| i64::from(codes[at].as_slice()[prefix]));
             let size = parent.map_or(0, |face| half_octaves(face.cells.facts[prefix]));
             let (mut least, mut siblings, mut gap) = (0, 0, 0);
             loop {

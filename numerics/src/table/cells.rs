@@ -342,7 +342,7 @@ mod tests {
         let cells = rows().merged();
         assert_eq!(cells.codes, [[0, 0, 1], [0, 1, 2]]);
         assert_eq!(cells.facts, [4.0, 2.0, 4.0]);
-        assert_eq!(cells.measures[0].sum, [8.0, 0.0, 4.0]);
+        assert_eq!(cells.sum(0), [8.0, 0.0, 4.0]);
     }
 
     #[test]
@@ -351,6 +351,6 @@ mod tests {
         let marginal =
             rows().marginal(&Request { axes: vec![axis], measures: vec![0], extremes: vec![], floor: 0.0 });
         assert_eq!(marginal.facts, [8.0]);
-        assert_eq!(marginal.measures[0].count, [7.0]);
+        assert_eq!(marginal.count(0), [7.0]);
     }
 }

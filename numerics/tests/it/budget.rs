@@ -29,7 +29,7 @@ pub fn fit(cells: &Cells, goal: Goal, exact: &[&[usize]]) -> Result<Synopsis> {
 }
 
 pub fn bytes(synopsis: &Synopsis) -> usize {
-    save(&synopsis).len()
+    save(synopsis).len()
 }
 
 /// Of the counts, on queries that the fit has not seen.
