@@ -242,6 +242,11 @@ impl<'a> Arguments<'a> {
         match schema.columns_with_unqualified_name(given).into_iter().at_most_one() {
             Ok(Some(column)) => Ok(column),
             Ok(None) => {
+                // As in a query, a name in lower case finds the one column that differs from it only in case.
+                let alike = schema.columns().into_iter().filter(|column| column.name.to_lowercase() == given);
+                if let Ok(column) = alike.exactly_one() {
+                    return Ok(column);
+                }
                 let hint = hint(given, schema.fields().iter().map(|field| quote_identifier(field.name())));
                 Err(self.error(format!("there is no column {} for {name}. {hint}", quote_identifier(given))))
             }
