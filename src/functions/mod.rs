@@ -34,6 +34,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
+#[cfg(feature = "flight")]
 pub(crate) use framework::call::CallTable;
 pub(crate) use framework::tables::FindTable;
 use framework::{Arguments, Function};
