@@ -350,6 +350,10 @@ impl Flattener<'_> {
                     definition.clone()
                 }
                 Expr::Alias(alias) => *alias.expr,
+                // DataFusion forgets the subquery's NULLs when a constant is looked for in it.
+                Expr::InSubquery(search) if !search.expr.any_column_refs() => {
+                    refuse!("it looks for a constant in a subquery", "Write the condition with EXISTS");
+                }
                 _ => {
                     if let Some(subquery) = subquery_of(&mut expr).filter(|s| !s.outer_ref_columns.is_empty())
                     {

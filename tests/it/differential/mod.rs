@@ -96,10 +96,12 @@ async fn check(fit: &str, by_name: bool) -> [f64; 2] {
                     answered[way] += u32::from(found.used_cube);
                     continue;
                 }
-                // A refusal speaks of the cube. An estimate may divide by a count of 0.
+                // A refusal speaks of the cube, or of the column that it lacks. An estimate may divide by a count of 0.
                 Err(error)
                     if table == "c"
-                        && ["cube", "Divide by zero"].iter().any(|word| error.to_string().contains(word)) =>
+                        && ["cube", "No field named unfitted", "Divide by zero"]
+                            .iter()
+                            .any(|word| error.to_string().contains(word)) =>
                 {
                     continue;
                 }
