@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -40,6 +40,15 @@ pub(super) struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(session: &'a dyn Session) -> Result<Self> {
         Ok(Self { state: state_of(session)? })
+    }
+
+    /// The plan as the host's own optimizer rules leave it. They may change what it means, and a statement that a cube
+    /// answers never reaches the optimizer.
+    pub fn under_host_rules(self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        static BUILT_IN: LazyLock<Optimizer> = LazyLock::new(Optimizer::new);
+        let rules = self.state.optimizers().iter().filter(|rule| BUILT_IN.rules.iter().all(|own| own.name() != rule.name()));
+        let optimizer = Optimizer::with_rules(rules.cloned().collect());
+        if optimizer.rules.is_empty() { Ok(plan) } else { optimizer.optimize(plan, self.state, |_, _| {}) }
     }
 
     /// A plan to run here.
