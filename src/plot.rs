@@ -15,6 +15,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::session::Session;
+use crate::util::quote::quoted_table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -286,6 +287,5 @@ fn draw_search(search: &RecordBatch, area: &Area) -> Result<()> {
 
 /// A table's name, which stays a name whatever it holds.
 pub(crate) fn as_sql(name: &str) -> String {
-    let parts = TableReference::parse_str(name).to_vec();
-    parts.iter().map(|part| format!("\"{}\"", part.replace('"', "\"\""))).collect::<Vec<_>>().join(".")
+    quoted_table(&TableReference::parse_str(name))
 }

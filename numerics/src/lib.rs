@@ -34,7 +34,7 @@ pub use selection::{Candidate, Caveat, Criterion, Fitted, Score};
 pub use synopsis::Synopsis;
 pub use table::{
     Axis, Cells, CubeLayout, DimensionKind, DimensionLayout, GroupIds, Level, Link, Margin, MeasureLayout,
-    Ranks, Request, Value, ValueColumn,
+    Request, Value, ValueColumn,
 };
 pub use workload::{QueryShape, Workload};
 

@@ -6,23 +6,18 @@ use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use futures::TryStreamExt;
-use itertools::Itertools;
 
 use crate::exec::PassContext;
-use crate::statement::{dialect, parse_statements};
+use crate::statement::{parse_one, tokenize};
 
 /// Plans one query. Any other statement is refused, and nothing is run.
 pub(crate) async fn plan_query(sql: &str, context: &PassContext) -> Result<LogicalPlan> {
     let options = context.state().config_options();
-    let tokens = Tokenizer::new(dialect(options).as_ref(), sql).tokenize_with_location();
-    let statements = parse_statements(tokens.map_err(ParserError::from)?, options)?;
-    let is_query = |statement: &Statement| matches!(statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)));
-    let Some(query) = statements.into_iter().exactly_one().ok().filter(is_query) else {
+    let query = parse_one(tokenize(sql, options)?, options)?;
+    if !matches!(&query, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_))) {
         return plan_err!("it is not one query");
-    };
+    }
     match context.state().statement_to_plan(query).await? {
         LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => plan_err!("it is not one query"),
         plan => Ok(plan),

@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 
+use crate::util::quote::quoted_name;
 use crate::util::suggest::hint;
 
 const SIGNS: [char; 7] = [',', '+', '*', ':', '"', '{', '}'];
@@ -12,7 +13,7 @@ const SIGNS: [char; 7] = [',', '+', '*', ':', '"', '{', '}'];
 /// A dimension's name as a formula spells it.
 pub(crate) fn spelled(name: &str) -> String {
     let plain = !name.is_empty() && !name.contains(SIGNS) && name.trim() == name;
-    if plain { name.to_string() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    if plain { name.to_string() } else { quoted_name(name) }
 }
 
 /// Each term's dimensions, as positions in `names`.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, plan_err, resources_err};
+use datafusion::common::{Result, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -14,8 +14,7 @@ use datafusion::physical_plan::{
     EmptyRecordBatchStream, ExecutionPlan, StatisticsArgs, StatisticsContext, execute_stream,
 };
 use datafusion::sql::parser;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 
@@ -26,7 +25,7 @@ use super::{guard, wire};
 use crate::catalog::Host;
 use crate::functions::CallTable;
 use crate::rewrite::LoggedCall;
-use crate::statement::{check_loses_nothing, dialect, letter_case, parameters, parse_statements};
+use crate::statement::{check_loses_nothing, letter_case, parameters, parse_one, tokenize};
 
 pub(super) const MAX_SQL_BYTES: usize = 4_000_000;
 /// A query over at most this many combinations of rows takes a few milliseconds.
@@ -37,21 +36,15 @@ fn parse(sql: &str, state: &SessionState) -> Result<(parser::Statement, Vec<Toke
         return resources_err!("the statement is longer than 4 MB. Send its values as bound parameters");
     }
     let options = state.config_options();
-    let mut tokens =
-        Tokenizer::new(dialect(options).as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
+    let mut tokens = tokenize(sql, options)?;
     parameters::number_question_marks(&mut tokens)?;
-    let mut statements = parse_statements(tokens.clone(), options)?;
-    match (statements.pop(), statements.len()) {
-        (Some(statement), 0) => Ok((statement, tokens)),
-        (None, _) => plan_err!("the request holds no SQL statement"),
-        (_, more) => plan_err!("the request holds {} SQL statements. Send one at a time", more + 1),
-    }
+    Ok((parse_one(tokens.clone(), options)?, tokens))
 }
 
 pub(super) async fn logical_plan(sql: &str, state: &SessionState, folders: &Folders) -> Result<LogicalPlan> {
     let (statement, tokens) = parse(sql, state)?;
     guard::check_tables(&state.resolve_table_references(&statement)?, state, folders)?;
-    let plan = letter_case::plan(statement, tokens, state).await?;
+    let plan = letter_case::plan(statement, &tokens, state).await?;
     guard::check_plan(&plan, Host::of(state).read_only, folders)?;
     check_loses_nothing(&plan, state)?;
     Ok(plan)

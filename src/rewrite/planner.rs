@@ -46,7 +46,11 @@ impl<'a> Planner<'a> {
     /// answers never reaches the optimizer.
     pub fn under_host_rules(self, plan: LogicalPlan) -> Result<LogicalPlan> {
         static BUILT_IN: LazyLock<Optimizer> = LazyLock::new(Optimizer::new);
-        let rules = self.state.optimizers().iter().filter(|rule| BUILT_IN.rules.iter().all(|own| own.name() != rule.name()));
+        let rules = self
+            .state
+            .optimizers()
+            .iter()
+            .filter(|rule| BUILT_IN.rules.iter().all(|own| own.name() != rule.name()));
         let optimizer = Optimizer::with_rules(rules.cloned().collect());
         if optimizer.rules.is_empty() { Ok(plan) } else { optimizer.optimize(plan, self.state, |_, _| {}) }
     }

@@ -19,8 +19,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::dialect::Dialect;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use indicatif::HumanCount;
 
 use crate::api::Cube;
@@ -28,7 +27,7 @@ use crate::exec::{Progress, Stage, estimating_cubes};
 use crate::extension::Extension;
 use crate::files::{self, Warnings};
 use crate::rewrite::{LoggedCall, QueryLog};
-use crate::statement::{as_text, check_loses_nothing, dialect, letter_case, parameters, parse_statements};
+use crate::statement::{as_text, check_loses_nothing, dialect, letter_case, parameters, parse_one, tokenize};
 pub use advice::with_advice;
 use shared_table::{HashOfContents, SharedTable};
 
@@ -149,8 +148,7 @@ impl Session {
 
     /// Starts one statement. `values` fill its parameters, which are `?` or `$1`, `$2` and so on.
     pub async fn sql(&mut self, sql: &str, values: Vec<ScalarValue>) -> Result<Answer> {
-        let tokens = Tokenizer::new(self.dialect().as_ref(), sql).tokenize_with_location();
-        let mut tokens = tokens.map_err(ParserError::from)?;
+        let mut tokens = tokenize(sql, self.state.config_options())?;
         parameters::number_question_marks(&mut tokens)?;
         self.execute(tokens, values).await
     }
@@ -160,14 +158,9 @@ impl Session {
         tokens: Vec<TokenWithSpan>,
         values: Vec<ScalarValue>,
     ) -> Result<Answer> {
-        let (started, words) = (Instant::now(), tokens.clone());
-        let statements = parse_statements(tokens.clone(), self.state.config_options())?;
-        let statement = match <[_; 1]>::try_from(statements) {
-            Ok([statement]) => statement,
-            Err(all) => return plan_err!("the text holds {} SQL statements. Run one at a time", all.len()),
-        };
+        let (started, statement) = (Instant::now(), parse_one(tokens.clone(), self.state.config_options())?);
         self.state.mark_start_execution();
-        let mut plan = letter_case::plan(statement, tokens, &self.state).await?;
+        let mut plan = letter_case::plan(statement, &tokens, &self.state).await?;
         if !values.is_empty() {
             plan = parameters::bind(plan, values)?;
         }
@@ -178,7 +171,7 @@ impl Session {
         }
         let plan = self.state.create_physical_plan(&plan).await?;
         let call = LoggedCall::new(
-            || as_text(words.iter().map(|word| &word.token)),
+            || as_text(tokens.iter().map(|word| &word.token)),
             started,
             plan.as_ref(),
             &self.state,

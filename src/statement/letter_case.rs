@@ -11,22 +11,22 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use itertools::Itertools;
 
-use super::parse_statements;
+use super::parse_one;
 
 /// Plans a statement, given the tokens that it was parsed from.
 pub(crate) async fn plan(
     statement: Statement,
-    mut tokens: Vec<TokenWithSpan>,
+    tokens: &[TokenWithSpan],
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     match state.statement_to_plan(statement).await {
         Err(error) if error.iter().any(|error| other_spelling(error).is_some()) => {}
         planned => return planned,
     }
-    let mut state = state.clone();
+    let (mut state, mut tokens) = (state.clone(), tokens.to_vec());
     state.config_mut().options_mut().sql_parser.collect_spans = true;
     loop {
-        let statement = parse_statements(tokens.clone(), state.config_options())?.remove(0);
+        let statement = parse_one(tokens.clone(), state.config_options())?;
         match state.statement_to_plan(statement).await {
             Err(error) if error.iter().filter_map(|error| respell(&mut tokens, error)).count() > 0 => {}
             planned => return planned,

@@ -12,11 +12,12 @@ pub(crate) mod parameters;
 mod row_changes;
 mod text;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{TokenWithSpan, Tokenizer};
 
 pub use depth::STACK_BYTES;
 pub use destructive_ddl::check_loses_nothing;
@@ -40,4 +41,17 @@ pub fn parse_statements(tokens: Vec<TokenWithSpan>, options: &ConfigOptions) -> 
     let statements = Vec::from(parser.build()?.parse_statements()?);
     statements.iter().try_for_each(ignored_clauses::check)?;
     Ok(statements)
+}
+
+pub(crate) fn tokenize(sql: &str, options: &ConfigOptions) -> Result<Vec<TokenWithSpan>> {
+    Ok(Tokenizer::new(dialect(options).as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?)
+}
+
+/// As [`parse_statements`], where there must be just one.
+pub(crate) fn parse_one(tokens: Vec<TokenWithSpan>, options: &ConfigOptions) -> Result<Statement> {
+    match <[_; 1]>::try_from(parse_statements(tokens, options)?) {
+        Ok([statement]) => Ok(statement),
+        Err(none) if none.is_empty() => plan_err!("the text holds no SQL statement"),
+        Err(all) => plan_err!("the text holds {} SQL statements. Send one at a time", all.len()),
+    }
 }

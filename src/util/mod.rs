@@ -2,6 +2,7 @@
 
 #[cfg(any(feature = "flight", feature = "cluster"))]
 pub(crate) mod batches;
+pub(crate) mod quote;
 pub(crate) mod refusal;
 pub(crate) mod suggest;
 pub(crate) mod walk;

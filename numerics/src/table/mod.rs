@@ -9,7 +9,6 @@ mod margin;
 mod margin_set;
 mod product_rule;
 pub(crate) mod rake;
-mod ranks;
 mod request;
 mod schema;
 mod values;
@@ -24,7 +23,6 @@ pub use layout::{CubeLayout, DimensionKind, DimensionLayout, Level, MeasureLayou
 pub use margin::Margin;
 pub(crate) use margin_set::{Entry, MarginSet};
 pub(crate) use product_rule::{Form, ValueColumns};
-pub use ranks::Ranks;
 pub use request::{Axis, Request};
 pub(crate) use schema::{Role, Schema};
 pub use values::{Link, Value, ValueColumn};

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use datafusion::common::{Column, Result, exec_err};
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use futures::future::{BoxFuture, OptionFuture};
 use itertools::Itertools;
 use synopsis_numerics::Criterion;
@@ -18,7 +16,7 @@ use crate::cube::{CellQuery, Cube, Method, Study};
 use crate::exec::{OwnTable, PassContext};
 use crate::fit::Fit;
 use crate::lineage::{self, ScannedTable, Snapshots};
-use crate::statement::{dialect, parse_statements};
+use crate::statement::{parse_one, tokenize};
 use crate::util::walk::reads;
 
 pub(crate) const CRITERIA: [(&str, Criterion); 2] = [("aic", Criterion::Aic), ("bic", Criterion::Bic)];
@@ -135,13 +133,8 @@ async fn run(
 pub(crate) async fn plan_again(call: &lineage::Call, context: &PassContext) -> Result<(Fit, PassContext)> {
     let context = call.context(context)?;
     let (sql, options) = (format!("SELECT * FROM {}", call.sql), context.state().config_options());
-    let tokens = Tokenizer::new(dialect(options).as_ref(), &sql).tokenize_with_location();
-    let statement =
-        parse_statements(tokens.map_err(ParserError::from)?, options)?.into_iter().exactly_one().ok();
-    let plan =
-        OptionFuture::from(statement.map(|statement| context.state().statement_to_plan(statement))).await;
-    if let Some(plan) = plan.transpose()?
-        && let [alias] = plan.inputs().as_slice()
+    let plan = context.state().statement_to_plan(parse_one(tokenize(&sql, options)?, options)?).await?;
+    if let [alias] = plan.inputs().as_slice()
         && let [scan] = alias.inputs().as_slice()
         && let Some(fit) = OwnTable::scanned_by::<CallTable>(scan).and_then(|table| table.call.fit.as_ref())
         && !reads(&fit.cells.table, |table| OwnTable::of::<CallTable>(table).is_some())?

@@ -6,14 +6,13 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
 use super::arguments::{Arguments, string_literal};
 use crate::exec::PassContext;
-use crate::statement::{as_text, dialect};
+use crate::statement::{as_text, tokenize};
 
 const MOST_QUERIES: usize = 10_000;
 const MOST_FILE_BYTES: u64 = 16 << 20;
@@ -92,11 +91,10 @@ async fn read_file(path: &str, context: &PassContext) -> Result<String> {
 
 /// A script's statements, without their comments.
 fn split(script: &str, context: &PassContext) -> Result<Vec<String>> {
-    let dialect = dialect(context.state().config_options());
-    let tokens = Tokenizer::new(dialect.as_ref(), script).tokenize().map_err(ParserError::from)?;
+    let tokens = tokenize(script, context.state().config_options())?;
     Ok(tokens
-        .split(|token| *token == Token::SemiColon)
-        .map(as_text)
+        .split(|word| word.token == Token::SemiColon)
+        .map(|words| as_text(words.iter().map(|word| &word.token)))
         .filter(|text| !text.is_empty())
         .collect())
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference};
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
-use synopsis_numerics::{Axis, Ranks};
+use synopsis_numerics::{Axis, GroupIds};
 
 use super::requirements::DimensionUse;
 use crate::columns::members::{Encoder, decode, has_negative_zero};
@@ -102,9 +102,9 @@ impl<'a> OnMembers<'a> {
     }
 }
 
-pub(super) fn rank(rows: usize, keys: &[Vec<u32>]) -> Ranks {
+pub(super) fn rank(rows: usize, keys: &[Vec<u32>]) -> GroupIds {
     let bound = |codes: &[u32]| codes.iter().max().map_or(0, |&last| last as usize + 1);
-    Ranks::new(rows, keys.iter().map(|codes| (codes.as_slice(), bound(codes))))
+    GroupIds::ranked(rows, keys.iter().map(|codes| (codes.as_slice(), bound(codes))))
 }
 
 impl Classes {
@@ -116,7 +116,7 @@ impl Classes {
         on: &OnMembers,
     ) -> Result<Self> {
         let (kept, members) = on.kept(&used.masks, &column.members)?;
-        let all_apart = || Ranks { of_row: (0..kept.len() as u32).collect(), distinct: kept.len() };
+        let all_apart = || GroupIds { of_row: (0..kept.len() as u32).collect(), bound: kept.len() };
         let keys = || used.keys.iter().chain(used.lookups.iter().map(|lookup| &lookup.key));
         let (classes, are_distinct) = if keys().any(|key| matches!(key, Expr::Column(_))) {
             let is_plain =
@@ -131,7 +131,7 @@ impl Classes {
             class_of[member as usize] = class;
         }
         let examples = decode(&column.members, classes.pick(&kept))?;
-        let axis = Axis { dimension, class_of, classes: classes.distinct };
+        let axis = Axis { dimension, class_of, classes: classes.bound };
         Ok(Self {
             used: used.clone(),
             axis,
@@ -144,10 +144,10 @@ impl Classes {
     }
 
     /// With the classes merged as `merged` ranks them.
-    pub fn pooled(&self, merged: &Ranks) -> Result<Self> {
+    pub fn pooled(&self, merged: &GroupIds) -> Result<Self> {
         let class_of =
             self.axis.class_of.iter().map(|&class| *merged.of_row.get(class as usize).unwrap_or(&class));
-        let axis = Axis { class_of: class_of.collect(), classes: merged.distinct, ..self.axis };
+        let axis = Axis { class_of: class_of.collect(), classes: merged.bound, ..self.axis };
         let examples = decode(&self.examples, merged.pick(&(0..self.axis.classes as u32).collect_vec()))?;
         Ok(Self { axis, examples, ..self.clone() })
     }

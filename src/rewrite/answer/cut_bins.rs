@@ -15,7 +15,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 use itertools::{Itertools, izip};
-use synopsis_numerics::{Axis, Ranks};
+use synopsis_numerics::{Axis, GroupIds};
 
 use super::classes::{Classes, OnMembers, Piece, rank};
 use super::requirements::DimensionUse;
@@ -179,12 +179,11 @@ impl Classes {
         let values = cutter.examples(&spans)?;
         let codes = on.codes(keys(), &values).filter(|_| !used.wants_ends);
         let is_pooled = codes.is_some() && !has_negative_zero(&values);
-        let apart = || Ranks { of_row: (0..spans.len() as u32).collect(), distinct: spans.len() };
+        let apart = || GroupIds { of_row: (0..spans.len() as u32).collect(), bound: spans.len() };
         let alike = codes.map_or_else(apart, |codes| rank(spans.len(), &codes));
 
         // Classes of whole bins come first, so that each has its own position among the examples.
-        let (mut class_of, mut class_of_alike) =
-            (vec![Axis::EXCLUDED; bins.len()], vec![None; alike.distinct]);
+        let (mut class_of, mut class_of_alike) = (vec![Axis::EXCLUDED; bins.len()], vec![None; alike.bound]);
         let (mut examples, mut cut) = (vec![], vec![]);
         for (member, own) in &(0..spans.len()).chunk_by(|&span| spans[span].member as usize) {
             let own = own.collect_vec();
@@ -238,7 +237,7 @@ impl Classes {
                 .transpose()?,
             examples: decode(&values, examples.clone())?,
             are_distinct: is_pooled && pieces.is_empty(),
-            is_finer_than_bins: !used.wants_ends && samples > SAMPLES.1 && 2 * alike.distinct > samples,
+            is_finer_than_bins: !used.wants_ends && samples > SAMPLES.1 && 2 * alike.bound > samples,
             pieces: Arc::new(pieces),
         })
     }

@@ -104,7 +104,7 @@ async fn by_matches(keys: &ArrayRef, rows: &LogicalPlan, planner: Planner<'_>) -
     // A class is a sequence of rows, and 0 is none. Most keys match one row, and need no hashing.
     let (mut class_of_key, mut longer) = (vec![0; encoder.distinct()], HashMap::new());
     for (&key, &row) in theirs.iter().zip(&contents.of_row) {
-        let (class, next) = (&mut class_of_key[key as usize], 1 + contents.distinct + longer.len());
+        let (class, next) = (&mut class_of_key[key as usize], 1 + contents.bound + longer.len());
         *class = if *class == 0 { 1 + row } else { *longer.entry((*class, row)).or_insert(next as u32) };
     }
     let nulls = keys.logical_nulls();

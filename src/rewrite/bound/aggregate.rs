@@ -10,7 +10,7 @@ use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlanBuilder, col};
 use itertools::{Itertools, izip};
-use synopsis_numerics::Ranks;
+use synopsis_numerics::GroupIds;
 
 use super::carry::Carrier;
 use super::expr::{OnRows, not_carried};
@@ -35,8 +35,8 @@ impl Carrier<'_> {
             codes.push((own, encoder.distinct()));
         }
         let mut groups =
-            Ranks::new(rows.len(), codes.iter().map(|(codes, distinct)| (codes.as_slice(), *distinct)));
-        let mut presence: Vec<Option<Presence>> = vec![None; groups.distinct];
+            GroupIds::ranked(rows.len(), codes.iter().map(|(codes, distinct)| (codes.as_slice(), *distinct)));
+        let mut presence: Vec<Option<Presence>> = vec![None; groups.bound];
         for (&group, &row) in groups.of_row.iter().zip(&rows.presence) {
             presence[group as usize] = Some(presence[group as usize].map_or(row, |others| others.or(row)));
         }
@@ -44,7 +44,7 @@ impl Carrier<'_> {
         let mut columns: Vec<_> =
             keys.iter().map(|key| take(key, &firsts, None).map(Values::exact)).try_collect()?;
         if keys.is_empty() {
-            (groups.distinct, presence) = (1, vec![Some(Presence::SURE)]);
+            (groups.bound, presence) = (1, vec![Some(Presence::SURE)]);
         }
 
         let ranges: Vec<_> =
@@ -64,7 +64,7 @@ impl Carrier<'_> {
             let answer = self
                 .run(LogicalPlanBuilder::from(shown.plan()?).aggregate(grouping, calls)?.build()?)
                 .await?;
-            let mut places = vec![keys.is_empty().then_some(0); groups.distinct];
+            let mut places = vec![keys.is_empty().then_some(0); groups.bound];
             let (found, values) = answer.columns().split_at(usize::from(!keys.is_empty()));
             for (place, &group) in
                 found.iter().flat_map(|groups| groups.as_primitive::<UInt32Type>().values()).enumerate()
@@ -117,14 +117,14 @@ struct Tally {
     sure: [f64; 2],
 }
 
-fn ranges(call: &Expr, on: &OnRows, groups: &Ranks) -> Result<Vec<Range>> {
+fn ranges(call: &Expr, on: &OnRows, groups: &GroupIds) -> Result<Vec<Range>> {
     let Some(AggregateFunction { func, params }) = as_call(call).filter(|call| !call.params.distinct) else {
         return Err(not_carried("a DISTINCT aggregate"));
     };
     let zero = Range::between(0.0, 0.0);
     let empty =
         Tally { count: zero, sum: zero, all: Range::NOTHING, sure: [f64::INFINITY, f64::NEG_INFINITY] };
-    let mut tallies = vec![empty; groups.distinct];
+    let mut tallies = vec![empty; groups.bound];
     let statistic = Statistic::of(func);
     let is_number = params
         .args

@@ -113,7 +113,8 @@ impl Scan for Deferred {
             (all_cubes(planner.state.catalog_list().as_ref()), Substitution::new(planner));
         let max_error = Settings::of(options).max_error;
         for accept in [Accept::Estimates, Accept::ExactOnly].into_iter().filter(|_| max_error > 0.0) {
-            let answered = substitution.of_all(planner.under_host_rules(plan.clone())?, &cubes, accept).await?;
+            let answered =
+                substitution.of_all(planner.under_host_rules(plan.clone())?, &cubes, accept).await?;
             let used = cubes_used(&answered)?;
             if used.is_empty() {
                 break;
