@@ -28,6 +28,8 @@ const PATIENCE: usize = 2;
 const MOST_COEFFICIENTS: usize = 500;
 /// A coefficient diverges when its standard error is this many log-odds for each standard deviation of its term.
 const DIVERGING_ERROR: f64 = 100.0;
+/// A class is ruled out for people whose covariates give it less than this chance.
+const RULED_OUT: f64 = 1e-10;
 
 /// The result of [`fit`].
 pub struct Analysis {
@@ -212,7 +214,8 @@ impl Search<'_> {
         let scores =
             Scores { survey, membership, answers: &answers, priors: &priors, posteriors: &posteriors };
         // Covariates can identify what the answers alone do not.
-        let too_many = width == 1 && score.parameters >= self.patterns();
+        let too_many = score.parameters > people.max(survey.cells.len() as f64)
+            || (width == 1 && score.parameters >= self.patterns());
         let errors = if too_many { Errors::NotIdentified } else { scores.errors(control)? };
         let covariance = if let Errors::Known(covariance) = &errors { Some(covariance) } else { None };
         let std_error =
@@ -246,6 +249,10 @@ impl Search<'_> {
         let is_slope = |parameter: &usize| !parameter.is_multiple_of(width);
         let mut slopes = (0..maximum.coefficients.len()).filter(is_slope);
         let caveat = match errors {
+            // Once a class is ruled out entirely, the scores no longer depend on its coefficients.
+            Errors::NotIdentified if width > 1 && priors.iter().any(|&prior| prior < RULED_OUT) => {
+                Some(Caveat::Separation)
+            }
             Errors::NotIdentified => Some(Caveat::NotIdentified),
             _ => slopes.any(|slope| std_error(slope, &[1.0]) > DIVERGING_ERROR).then_some(Caveat::Separation),
         };
@@ -254,7 +261,7 @@ impl Search<'_> {
             score,
             nonzero_parameters: scores.nonzero_parameters() as f64,
             log_likelihood: found.log_likelihoods[best],
-            converged: maximum.converged,
+            converged: maximum.converged && caveat != Some(Caveat::Separation),
             search,
             ..Fitted::new(mixture, score.parameters)
         };
