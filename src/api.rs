@@ -47,6 +47,7 @@ impl Cube {
             cells,
             picks_columns,
             keeps_spread: true,
+            periods: vec![],
             method,
             study: None,
             table: "a DataFrame".to_string(),

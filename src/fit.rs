@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
 use datafusion::common::{Column, Result, exec_err};
+use synopsis_numerics::fit::{Goal, Outline};
 
-use crate::cube::{Allowance, CellQuery, Columns, Cube, Detail, Method, Study};
-use crate::exec::PassContext;
+use crate::cube::{Allowance, CellQuery, Columns, Cube, Detail, Evidence, Method, Study, inputs};
+use crate::exec::{PassContext, from_numerics};
 use crate::lineage::{Call, Source};
+use crate::ordered::bins::Period;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Fit {
@@ -16,6 +18,8 @@ pub(crate) struct Fit {
     pub picks_columns: bool,
     /// Whether a fit to a size may keep the squares and extremes of its measures.
     pub keeps_spread: bool,
+    /// The times that such a fit keeps to a period.
+    pub periods: Vec<(Column, Period)>,
     pub method: Method,
     pub study: Option<Study>,
     /// The table, as SQL.
@@ -36,13 +40,15 @@ impl Fit {
                 .cloned()
                 .collect();
             let picks_measures = self.picks_columns && self.cells.measures.is_empty();
-            self.cells.detail = Detail::Within(Allowance {
+            self.study = Some(Study::Within(Allowance {
                 bytes,
                 picks_dimensions: self.picks_columns,
                 picks_measures,
                 keeps_spread: self.keeps_spread,
                 exact,
-            });
+                periods: self.periods.clone(),
+                may_sample: !matches!(options.goal, Goal::Error(_)),
+            }));
         }
         let (columns, cells, evidence) = Study::read(self.study.as_ref(), &self.cells, context).await?;
         if let Method::Auto(options) = &mut self.method {
@@ -56,8 +62,27 @@ impl Fit {
                     .unwrap_or(usize::MAX);
             }
         }
-        let (source, settings) =
-            (self.source_read(before, &columns, cells.total(), context).await?, context.settings());
+        let settings = context.settings();
+        let evidence = match (evidence, &self.method) {
+            (Evidence::Sampled(rows), Method::Auto(options)) => {
+                let (given, options) = (inputs(&columns, &before, settings)?, options.clone());
+                let outline = move |sample, control: &_| {
+                    Outline::new(sample, &given, &options, control).map_err(from_numerics)
+                };
+                let outline = context.compute_on(cells, outline).await?;
+                let (counts, totals) = rows.count(outline.tallies(), &columns, context).await?;
+                let source = self.source_read(before, &columns, totals.facts, context).await?;
+                return context
+                    .compute(move |control| {
+                        let synopsis =
+                            outline.complete(counts, &totals, &inputs(&columns, &source, settings)?, control);
+                        Ok(Arc::new(Cube::new(columns, synopsis.map_err(from_numerics)?, source)))
+                    })
+                    .await;
+            }
+            (evidence, _) => evidence,
+        };
+        let source = self.source_read(before, &columns, cells.total(), context).await?;
         context
             .compute_on(cells, move |cells, control| {
                 let synopsis = self.method.fit(&columns, &source, &cells, evidence, settings, control)?;

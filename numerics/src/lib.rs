@@ -31,10 +31,10 @@ pub use models::{Family, Model, loglinear, nmf};
 pub use pieces::{Piece, Pieces};
 pub use sections::{Section, Sections, Tag, decompress};
 pub use selection::{Candidate, Caveat, Criterion, Fitted, Score};
-pub use synopsis::Synopsis;
+pub use synopsis::{Synopsis, Totals};
 pub use table::{
-    Axis, Cells, CubeLayout, DimensionKind, DimensionLayout, GroupIds, Level, Link, Margin, MeasureLayout,
-    Request, Value, ValueColumn,
+    Axis, Cells, Count, CubeLayout, DimensionKind, DimensionLayout, GroupIds, Level, Link, Margin,
+    MeasureLayout, Request, Tally, Value, ValueColumn,
 };
 pub use workload::{QueryShape, Workload};
 

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::base::float::ratio;
 use crate::base::lazy::Lazy;
-use crate::error_model::{Calibration, Exceptions, Intervals, Subject};
+use crate::error_model::{Calibration, Exceptions, Intervals, Subject, Truth};
 use crate::estimator::Estimator;
 use crate::models::maxent::{MaxEnt, Settings};
 use crate::models::{Family, Model};
@@ -15,8 +17,8 @@ use crate::table::{Cells, Closeness, Dims, Link, Margin, MarginSet, Request, Sch
 use crate::{Control, Error, Result};
 
 /// What is known of all of a cube's cells together.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Totals {
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
     pub facts: f64,
     /// For each measure, the total size of the cells' sums.
     pub magnitudes: Vec<f64>,
@@ -28,6 +30,17 @@ impl Totals {
         let measure = |m| (cells.magnitude(m), Link::of(cells.sum(m)));
         let (magnitudes, links) = (0..cells.measures()).map(measure).unzip();
         Self { facts: cells.total(), magnitudes, links }
+    }
+
+    /// Those of both tables' cells together. The default stands for no cells.
+    pub fn and(&self, other: &Self) -> Self {
+        let magnitudes = self.magnitudes.iter().zip_longest(&other.magnitudes);
+        let links = self.links.iter().zip_longest(&other.links);
+        Self {
+            facts: self.facts + other.facts,
+            magnitudes: magnitudes.map(|pair| pair.map_any(|&a| a, |&b| b).reduce(|a, b| a + b)).collect(),
+            links: links.map(|pair| pair.map_any(|&a| a, |&b| b).reduce(Link::and)).collect(),
+        }
     }
 }
 
@@ -69,7 +82,8 @@ impl Synopsis {
         let mut margins = MarginSet::new(Schema::plain(&cells.shape, cells.measures()));
         one_way.into_iter().for_each(|margin| margins.push(margin, false));
         control.advance(0.1);
-        Self::uncalibrated(Totals::of(cells), margins, fit).calibrated(cells, &control.part(0.9))
+        Self::uncalibrated(Totals::of(cells), margins, fit)
+            .calibrated(Truth::Cells(cells), &control.part(0.9))
     }
 
     pub(crate) fn uncalibrated(totals: Totals, margins: MarginSet, fit: Fitted<Model>) -> Self {
@@ -90,8 +104,8 @@ impl Synopsis {
         }
     }
 
-    pub(crate) fn calibrated(self, cells: &Cells, control: &Control) -> Result<Self> {
-        let calibration = Calibration::new(cells, &self.subject(), control)?;
+    pub(crate) fn calibrated(self, truth: Truth, control: &Control) -> Result<Self> {
+        let calibration = Calibration::new(truth, &self.subject(), control)?;
         Ok(Self { calibration, ..self })
     }
 

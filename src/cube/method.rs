@@ -36,6 +36,18 @@ fn default_bytes(source: &Source) -> f64 {
     (DEFAULT_SIZE.0 * source.file_bytes()).min(DEFAULT_SIZE.1)
 }
 
+/// What `cube_fit` must know beside the cells.
+pub(crate) fn inputs(columns: &Columns, source: &Source, settings: Settings) -> Result<fit::Inputs> {
+    let has_levels = columns.dimensions.iter().any(|own| !own.levels.is_empty());
+    Ok(fit::Inputs {
+        layout: columns.layout()?,
+        default_bytes: if has_levels { default_bytes(source) as usize } else { 0 },
+        other_bytes: bytes_beside_model(columns, source)?,
+        limits: settings.limits(),
+        ..fit::Inputs::default()
+    })
+}
+
 impl Method {
     /// About the size of the cube, if the method has a budget.
     pub(crate) fn bytes(&self, source: &Source) -> Option<f64> {
@@ -80,21 +92,7 @@ impl Method {
                 };
                 fit.and_then(|fit| assess_loglinear(cells, fit, control)).and_then(calibrated)
             }
-            Self::Auto(options) => {
-                let other_bytes = bytes_beside_model(columns, source)?;
-                let inputs = fit::Inputs {
-                    layout: columns.layout()?,
-                    default_bytes: if columns.dimensions.iter().all(|own| own.levels.is_empty()) {
-                        0
-                    } else {
-                        default_bytes(source) as usize
-                    },
-                    other_bytes,
-                    limits: settings.limits(),
-                    ..fit::Inputs::default()
-                };
-                fit::fit(cells, &inputs, &options, control)
-            }
+            Self::Auto(options) => fit::fit(cells, &inputs(columns, source, settings)?, &options, control),
         };
         synopsis.map_err(from_numerics)
     }

@@ -12,13 +12,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit,
 use futures::TryStreamExt;
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
-use synopsis_numerics::Cells;
+use synopsis_numerics::{Cells, Totals};
 
 use super::columns::{Columns, Dimension};
 use crate::columns::members::{Encoder, sort_members};
 use crate::columns::numbers::{checked_number, checked_weight, expect_numeric, scale, value_type};
 use crate::exec::{PassContext, WORKING_COPIES, compute, from_numerics};
-use crate::ordered::bins::Bins;
+use crate::ordered::bins::{Bins, Period};
 
 /// Which cells to read.
 #[derive(Debug, Clone)]
@@ -34,8 +34,6 @@ pub(crate) struct CellQuery {
 #[derive(Debug, Clone)]
 pub(crate) enum Detail {
     EveryValue,
-    /// As `cube_fit` chooses.
-    Within(Allowance),
     /// As a cube of these columns does.
     Like(Columns),
 }
@@ -51,6 +49,10 @@ pub(crate) struct Allowance {
     pub keeps_spread: bool,
     /// The dimensions that keep every value.
     pub exact: Vec<Column>,
+    /// The times that are kept to a period of the calendar, whatever their size.
+    pub periods: Vec<(Column, Period)>,
+    /// Whether a sample of the cells will do, if they are too many to hold.
+    pub may_sample: bool,
 }
 
 /// The aggregate's rows in the order in which they came, with members numbered likewise.
@@ -91,12 +93,7 @@ impl CellQuery {
         centres: &[f64],
         context: &PassContext,
     ) -> Result<(Columns, Cells)> {
-        // `GROUP BY` takes -0 for 0, but a query may not. So floats go by their keys, as bins do.
-        let keying = |(dimension, column): (usize, &Column)| {
-            let is_float = matches!(self.field(column)?.data_type(), DataType::Float32 | DataType::Float64);
-            Ok(bins.get(dimension).cloned().flatten().or_else(|| is_float.then(Bins::of_each_value)))
-        };
-        let bins: Vec<_> = self.dimensions.iter().enumerate().map(keying).collect::<Result<_>>()?;
+        let bins = self.keyed(bins)?;
         let plan = self.plan(&bins, centres)?;
         let control = context.control();
         let mut memory = control.hold(0).map_err(from_numerics)?;
@@ -113,6 +110,56 @@ impl CellQuery {
         memory.grow(codes.bytes).map_err(from_numerics)?;
         let (query, centres) = (self.clone(), centres.to_vec());
         compute(move |_| query.sorted(codes, &bins, centres)).await
+    }
+
+    /// `GROUP BY` takes -0 for 0, but a query may not. So floats go by their keys, as bins do.
+    pub(super) fn keyed(&self, bins: &[Option<Bins>]) -> Result<Vec<Option<Bins>>> {
+        let keying = |(dimension, column): (usize, &Column)| {
+            let is_float = matches!(self.field(column)?.data_type(), DataType::Float32 | DataType::Float64);
+            Ok(bins.get(dimension).cloned().flatten().or_else(|| is_float.then(Bins::of_each_value)))
+        };
+        self.dimensions.iter().enumerate().map(keying).collect()
+    }
+
+    /// What tells a row's member of each dimension.
+    pub(super) fn keys(&self, bins: &[Option<Bins>]) -> Vec<Expr> {
+        let key = |(index, (column, bins)): (usize, (&Column, &Option<Bins>))| match (
+            bins,
+            Expr::Column(column.clone()),
+        ) {
+            (Some(bins), values) => bins.clone().udf().call(vec![values]).alias(format!("__bin_{index}")),
+            (None, values) => values,
+        };
+        self.dimensions.iter().zip(bins).enumerate().map(key).collect()
+    }
+
+    /// A measure as a `DOUBLE`, in units of its last digit.
+    pub(super) fn units(&self, measure: &Column) -> Result<Expr> {
+        Ok(match scale(self.field(measure)?.data_type()) {
+            0 => checked_number(measure),
+            scale => round(vec![checked_number(measure) * lit(10_f64.powi(scale))]),
+        })
+    }
+
+    /// The cube's columns, given each dimension's distinct [`keys`](Self::keys) in order.
+    pub(super) fn columns(
+        &self,
+        keys: Vec<ArrayRef>,
+        bins: &[Option<Bins>],
+        centres: Vec<f64>,
+    ) -> Result<Columns> {
+        let dimension = |(column, keys, bins): (&Column, ArrayRef, &Option<Bins>)| -> Result<Dimension> {
+            let field = self.field(column)?;
+            let Some(bins) = bins else { return Ok(Dimension::new(field, keys)) };
+            let (lowest, highest) = bins.ends(&keys, field.data_type())?;
+            Ok(Dimension { highest, ..Dimension::new(field, lowest) })
+        };
+        Ok(Columns {
+            dimensions: izip!(&self.dimensions, keys, bins).map(dimension).try_collect()?,
+            measures: self.measures.iter().map(|column| self.field(column)).try_collect()?,
+            centres,
+            left_out: None,
+        })
     }
 
     /// Runs the aggregate, and asks to `claim` the bytes of each batch's codes. Once that fails, it only counts them.
@@ -166,10 +213,7 @@ impl CellQuery {
         let (mut aggregates, mut spreads) = (vec![weight.clone().map_or_else(|| count(lit(1)), sum)], vec![]);
         for (measure, column) in self.measures.iter().enumerate() {
             let (field, value) = (self.field(column)?, Expr::Column(column.clone()));
-            let units = match scale(field.data_type()) {
-                0 => checked_number(column),
-                scale => round(vec![checked_number(column) * lit(10_f64.powi(scale))]),
-            };
+            let units = self.units(column)?;
             aggregates.extend(match &weight {
                 None => [count(value), sum(summable(column, field.data_type()))],
                 Some(weight) => [
@@ -193,31 +237,21 @@ impl CellQuery {
             .chain(spreads)
             .enumerate()
             .map(|(i, expr)| expr.alias(format!("__cell_{i}")));
-        let group = |(index, (column, bins)): (usize, (&Column, &Option<Bins>))| match (
-            bins,
-            Expr::Column(column.clone()),
-        ) {
-            (Some(bins), values) => bins.clone().udf().call(vec![values]).alias(format!("__bin_{index}")),
-            (None, values) => values,
-        };
-        let groups = self.dimensions.iter().zip(bins).enumerate().map(group);
-        LogicalPlanBuilder::from(self.table.clone()).aggregate(groups, aggregates)?.build()
+        LogicalPlanBuilder::from(self.table.clone()).aggregate(self.keys(bins), aggregates)?.build()
     }
 
     fn sorted(&self, codes: Codes, bins: &[Option<Bins>], centres: Vec<f64>) -> Result<(Columns, Cells)> {
         let Codes { encoders, mut members, mut numbers, .. } = codes;
-        let dimension = |(name, bins, encoder, codes): (&Column, &Option<Bins>, Encoder, &mut Vec<u32>)| {
-            let (field, members) = (self.field(name)?, sort_members(&encoder.finish()?, codes)?);
-            let Some(bins) = bins else { return Ok(Dimension::new(field, members)) };
-            let (lowest, highest) = bins.ends(&members, field.data_type())?;
-            Ok(Dimension { highest, ..Dimension::new(field, lowest) })
-        };
-        let dimensions = (&self.dimensions, bins, encoders, &mut members).into_par_iter().map(dimension);
-        let dimensions: Vec<_> = dimensions.collect::<Result<_>>()?;
+        let keys = (encoders, &mut members)
+            .into_par_iter()
+            .map(|(encoder, codes)| sort_members(&encoder.finish()?, codes));
+        let columns = self.columns(keys.collect::<Result<_>>()?, bins, centres)?;
 
         let (measures, spreads) = (self.measures.len(), numbers.split_off(1 + 2 * self.measures.len()));
-        let (shape, mut numbers) =
-            (dimensions.iter().map(|dimension| dimension.members.len()).collect(), numbers.into_iter());
+        let (shape, mut numbers) = (
+            columns.dimensions.iter().map(|dimension| dimension.members.len()).collect(),
+            numbers.into_iter(),
+        );
         let mut unsorted =
             Cells { shape, codes: members, facts: numbers.next().unwrap_or_default(), values: vec![] };
         numbers.tuples().enumerate().for_each(|(m, (count, sum))| unsorted.push_measure(m, count, sum));
@@ -235,9 +269,8 @@ impl CellQuery {
             .enumerate()
             .for_each(|(measure, (least, greatest))| unsorted.push_extremes(measure, least, greatest));
 
-        let measures = self.measures.iter().map(|column| self.field(column)).try_collect()?;
-        let (columns, cells) = (Columns { dimensions, measures, centres, left_out: None }, unsorted.merged());
-        check_totals(&columns, &cells)?;
+        let cells = unsorted.merged();
+        check_totals(&columns, &Totals::of(&cells))?;
         Ok((columns, cells))
     }
 }
@@ -274,8 +307,8 @@ fn append_units(sums: &ArrayRef, numbers: &mut Vec<f64>) -> Result<()> {
     Ok(())
 }
 
-fn check_totals(columns: &Columns, cells: &Cells) -> Result<()> {
-    let facts = cells.total();
+pub(super) fn check_totals(columns: &Columns, totals: &Totals) -> Result<()> {
+    let facts = totals.facts;
     if facts >= i64::MAX as f64 {
         return exec_err!("the weights add up to {facts:e}, which overflows a count. Scale them down");
     }
@@ -285,7 +318,7 @@ fn check_totals(columns: &Columns, cells: &Cells) -> Result<()> {
             unsigned if unsigned.is_unsigned_integer() => (u64::MAX as f64, "Cast it to DOUBLE"),
             _ => (f64::MAX, "Scale it down"),
         };
-        let magnitude = cells.magnitude(measure);
+        let magnitude = totals.magnitudes[measure];
         if magnitude.is_nan() || magnitude >= most {
             return exec_err!(
                 "the measure {} overflows: its values add up to {magnitude:e} in size. {remedy} in a subquery",

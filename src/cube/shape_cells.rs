@@ -3,33 +3,39 @@
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, Result, exec_err};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use itertools::{Itertools, izip};
 use synopsis_numerics::Cells;
 
 use super::choose_columns::{Budget, is_label, may_be_binned, may_be_codes, suits_measure};
 use super::columns::{Columns, Dimension};
+use super::count_margins::AllRows;
 use super::read_cells::{Allowance, CellQuery, Detail};
+use super::row_batches::RowLayout;
+use super::sample_cells::SampleCells;
 use super::survey::{Profile, Survey, is_surveyed};
+use crate::columns::numbers::checked_weight;
 use crate::exec::PassContext;
 use crate::exec::pass::fold;
 use crate::ordered::bins::Bins;
 use crate::ordered::histogram::{Bucket, Histogram};
 use crate::ordered::keys::{number, to_keys};
 use crate::ordered::levels::{LevelRule, has_calendar};
+use crate::rows::keys::values;
 
 /// Squares and extremes triple the memory of a measure's cells, so a cube with more measures does without.
 const MOST_WITH_SPREAD: usize = 4;
 /// `cube_fit` picks at most this many dimensions. Their pairs alone are two thousand margins.
 const MOST_PICKED: usize = 64;
+/// A fit takes some four times the bytes of its cells, so with more than this it works from a sample of that size.
+const MOST_HELD_BYTES: usize = 400 << 20;
+const SAMPLE_BYTES: usize = 64 << 20;
 
 impl CellQuery {
     /// As [`Self::read`], but a table of no facts is an error.
     pub async fn read_facts(&self, context: &PassContext) -> Result<(Columns, Cells)> {
         let (columns, cells) = self.read(context).await?;
-        if cells.is_empty() {
-            return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
-        }
+        check_has_facts(&cells)?;
         Ok((columns, cells))
     }
 
@@ -38,7 +44,6 @@ impl CellQuery {
         match &self.detail {
             Detail::EveryValue => self.read_cells(&[], &[], context).await,
             Detail::Like(columns) => self.read_like(columns, context).await,
-            Detail::Within(allowance) => self.read_within(allowance, context).await,
         }
     }
 
@@ -55,12 +60,20 @@ impl CellQuery {
         fold(context, &self.table, exprs, Survey { columns: columns.len(), buckets }).await
     }
 
-    async fn read_within(&self, allowance: &Allowance, context: &PassContext) -> Result<(Columns, Cells)> {
-        let is_listed = |column: &Column| !allowance.picks_dimensions || allowance.exact.contains(column);
+    /// The cells of the columns and bins that suit the allowance. If those are a sample, also the way to all the rows.
+    pub(super) async fn read_within(
+        &self,
+        allowance: &Allowance,
+        context: &PassContext,
+    ) -> Result<(Columns, Cells, Option<AllRows>)> {
+        let period = |column: &Column| allowance.periods.iter().find(|own| own.0 == *column).map(|own| own.1);
+        let is_listed = |column: &Column| {
+            !allowance.picks_dimensions || allowance.exact.contains(column) || period(column).is_some()
+        };
         let field = |column: &Column| self.field(column);
         let has_spread = |query: &Self| allowance.keeps_spread && query.measures.len() <= MOST_WITH_SPREAD;
         let is_open = |column: &Column| match field(column) {
-            Ok(_) if self.measures.contains(column) && has_spread(self) => true,
+            Ok(_) if period(column).is_some() || self.measures.contains(column) && has_spread(self) => true,
             Ok(field) if allowance.picks_dimensions => is_surveyed(field.data_type()),
             Ok(field) => may_be_binned(field.data_type(), true) && !allowance.exact.contains(column),
             Err(_) => false,
@@ -119,8 +132,13 @@ impl CellQuery {
         let mut bins = vec![];
         for column in &query.dimensions {
             let (own, is_exact) = (field(column)?, allowance.exact.contains(column));
-            let profile = profile(column).filter(|_| !is_exact && !is_label(&own));
-            bins.push(profile.and_then(|profile| budget.bins(own.data_type(), profile, is_listed(column))));
+            let histogram = profile(column).and_then(|own| own.histogram.as_ref());
+            bins.push(match period(column).zip(histogram) {
+                Some((period, histogram)) => Some(Bins::of_period(&histogram.buckets(), period, &own)?),
+                None => profile(column)
+                    .filter(|_| !is_exact && !is_label(&own))
+                    .and_then(|profile| budget.bins(own.data_type(), profile, is_listed(column))),
+            });
             // Bins cannot give a column's sum, so it gets sums of its own.
             let needs_sums = allowance.picks_measures || bins.last().is_some_and(Option::is_some);
             if needs_sums && is_summable(column) && !query.measures.contains(column) {
@@ -135,7 +153,15 @@ impl CellQuery {
             false => vec![],
         };
 
-        let (mut columns, cells) = query.read_cells(&bins, &centres, context).await?;
+        let members = izip!(&query.dimensions, &bins).map(|(column, bins)| match bins {
+            Some(bins) => bins.count() as f64,
+            None => profile(column).map_or(f64::INFINITY, |own| own.distinct() + 1.0),
+        });
+        // Without a survey the dimensions are plain lists, whose cells are held whatever their number.
+        let rows = profiles.first().filter(|_| allowance.may_sample).map_or(0.0, |profile| profile.rows);
+        let (mut columns, cells, all_rows) =
+            query.read_or_sample(&bins, centres, rows.min(members.product()), context).await?;
+        check_has_facts(&cells)?;
         let ordered = columns.dimensions.iter_mut().zip(&cells.codes);
         for (dimension, codes) in
             ordered.filter(|(own, _)| own.highest.is_some() || !may_be_codes(&own.field, own.members.len()))
@@ -149,7 +175,47 @@ impl CellQuery {
             )?;
         }
         columns.left_out = (!left_out.is_empty()).then(|| left_out.join("; "));
-        Ok((columns, cells))
+        Ok((columns, cells, all_rows))
+    }
+
+    /// All the cells, of which there are at most `bound`, unless they are too many to hold.
+    async fn read_or_sample(
+        &self,
+        bins: &[Option<Bins>],
+        centres: Vec<f64>,
+        bound: f64,
+        context: &PassContext,
+    ) -> Result<(Columns, Cells, Option<AllRows>)> {
+        let layout = RowLayout { dimensions: self.dimensions.len(), measures: self.measures.len(), centres };
+        let of_cell = 4 * layout.dimensions + 8 * (1 + layout.values().len());
+        let most = (MOST_HELD_BYTES / of_cell).min(context.settings().max_cells);
+        if bound > most as f64 {
+            let (bins, weight) = (self.keyed(bins)?, self.weight.as_ref().map_or(lit(1.0), checked_weight));
+            let keys = self.keys(&bins).into_iter().map(Expr::unalias).collect_vec();
+            let types: Vec<_> = keys.iter().map(|key| key.get_type(self.table.schema())).try_collect()?;
+            let units: Vec<_> = self.measures.iter().map(|measure| self.units(measure)).try_collect()?;
+            let exprs = [keys, vec![weight], units].concat();
+            let pass = SampleCells { layout: layout.clone(), most_cells: (SAMPLE_BYTES / of_cell).min(most) };
+            let sample = fold(context, &self.table, exprs.clone(), pass).await?;
+            if sample.all_cells() > most as f64 {
+                let keys = izip!(&types, &sample.members).map(|(data_type, keys)| {
+                    values(std::slice::from_ref(data_type), keys.iter().map(Vec::as_slice))
+                        .map(|mut own| own.remove(0))
+                });
+                let (columns, cells) = (
+                    self.columns(keys.try_collect()?, &bins, layout.centres.clone())?,
+                    sample.scaled(&layout),
+                );
+                let members = sample.members.into_iter().map(Vec::from_iter).collect();
+                return Ok((
+                    columns,
+                    cells,
+                    Some(AllRows { table: self.table.clone(), exprs, layout, members }),
+                ));
+            }
+        }
+        let (columns, cells) = self.read_cells(bins, &layout.centres, context).await?;
+        Ok((columns, cells, None))
     }
 
     /// Values that lie in one of the cube's bins go there. Others get new bins of about the same width.
@@ -181,6 +247,13 @@ impl CellQuery {
         let bins: Vec<_> = like.dimensions.iter().map(&mut bins).try_collect()?;
         self.read_cells(&bins, if self.measures.is_empty() { &[] } else { &like.centres }, context).await
     }
+}
+
+fn check_has_facts(cells: &Cells) -> Result<()> {
+    if cells.is_empty() {
+        return exec_err!("the table has no facts: it has no rows, or all its weights are 0");
+    }
+    Ok(())
 }
 
 fn bin_ends(lowest: &ArrayRef, highest: &ArrayRef) -> Result<Vec<(i64, i64)>> {

@@ -1,4 +1,4 @@
-//! Fits that read more of a table than its cells: a starting table, or a survey's covariates.
+//! Fits that read more of a table than its cells: its columns' profiles, a starting table, or a survey's covariates.
 
 use arrow::array::{Array, ArrayRef};
 use datafusion::common::utils::quote_identifier;
@@ -8,13 +8,16 @@ use synopsis_numerics::nmf::classes::Survey;
 use synopsis_numerics::{Cells, GroupIds};
 
 use super::columns::Columns;
-use super::read_cells::CellQuery;
+use super::count_margins::AllRows;
+use super::read_cells::{Allowance, CellQuery};
 use crate::columns::covariates;
 use crate::columns::members::decode;
 use crate::exec::{PassContext, compute, from_numerics};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Study {
+    /// The columns and their bins are chosen to suit a size.
+    Within(Allowance),
     /// Only the cells with a row can occur. Their expected counts are in proportion to the `offset`'s sums.
     ListedCells { offset: Option<Column> },
     /// NULL is a missing answer.
@@ -24,6 +27,8 @@ pub(crate) enum Study {
 /// What a [`Study`] has read.
 pub(crate) enum Evidence {
     CellsAlone,
+    /// The cells are only a sample of the table's.
+    Sampled(Box<AllRows>),
     Start(Cells),
     Survey(Survey),
 }
@@ -38,6 +43,14 @@ impl Study {
         match study {
             None => {
                 query.read_facts(context).await.map(|(columns, cells)| (columns, cells, Evidence::CellsAlone))
+            }
+            Some(Self::Within(allowance)) => {
+                let (columns, cells, rows) = query.read_within(allowance, context).await?;
+                Ok((
+                    columns,
+                    cells,
+                    rows.map_or(Evidence::CellsAlone, |rows| Evidence::Sampled(Box::new(rows))),
+                ))
             }
             Some(Self::ListedCells { offset }) => {
                 let (columns, cells) = query.read_facts(context).await?;

@@ -26,6 +26,7 @@ pub(crate) struct Survey {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Profile {
+    pub rows: f64,
     /// Those that are not NULL.
     pub values: f64,
     pub text_bytes: f64,
@@ -64,6 +65,7 @@ impl Profile {
     }
 
     fn add(&mut self, values: &ArrayRef) -> Result<()> {
+        self.rows += values.len() as f64;
         self.values += (values.len() - values.logical_null_count()) as f64;
         if let Some(keys) = is_ordered(values.data_type()).then(|| to_keys(values).ok()).flatten() {
             self.add_hashes(keys.iter().flatten().map(|key| xxh3_64(&key.to_le_bytes())));
@@ -95,7 +97,7 @@ impl Pass for Survey {
     fn start(&self) -> Vec<Profile> {
         let histogram = Some(Histogram::new(self.buckets));
         vec![
-            Profile { values: 0.0, text_bytes: 0.0, histogram, smallest_hashes: BTreeSet::new() };
+            Profile { rows: 0.0, values: 0.0, text_bytes: 0.0, histogram, smallest_hashes: BTreeSet::new() };
             self.columns
         ]
     }
@@ -106,6 +108,7 @@ impl Pass for Survey {
 
     fn merge(&self, profiles: &mut Vec<Profile>, others: Vec<Profile>) {
         for (profile, other) in profiles.iter_mut().zip(others) {
+            profile.rows += other.rows;
             profile.values += other.values;
             profile.text_bytes += other.text_bytes;
             profile.add_hashes(other.smallest_hashes.into_iter());

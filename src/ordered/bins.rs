@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::functions::datetime::date_trunc;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -17,15 +17,30 @@ use super::cut_points::{around, cut_points, roundest};
 use super::histogram::Bucket;
 use super::keys::{from_keys, key_of, number, ticks_per_second, to_keys};
 
-/// The calendar's grains, each with its usual seconds.
-const GRAINS: [(&str, i64); 6] = [
-    ("second", 1),
-    ("minute", 60),
-    ("hour", 3600),
-    ("day", 86_400),
-    ("month", 2_629_746),
-    ("year", 31_556_952),
-];
+/// One of the calendar's grains.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Period {
+    pub name: &'static str,
+    usual_seconds: i64,
+}
+
+impl Period {
+    pub const HOUR: Self = Self { name: "hour", usual_seconds: 3600 };
+    pub const DAY: Self = Self { name: "day", usual_seconds: 86_400 };
+    pub const MONTH: Self = Self { name: "month", usual_seconds: 2_629_746 };
+    pub const YEAR: Self = Self { name: "year", usual_seconds: 31_556_952 };
+    pub const ALL: [Self; 6] = [
+        Self { name: "second", usual_seconds: 1 },
+        Self { name: "minute", usual_seconds: 60 },
+        Self::HOUR,
+        Self::DAY,
+        Self::MONTH,
+        Self::YEAR,
+    ];
+}
+
+/// Every query sorts all the bins of its dimensions, which at this many takes tens of milliseconds.
+const MOST_PERIODS: usize = 1_000_000;
 /// A bucket with this share of the rows likely holds a point mass, and that is likely its roundest value.
 const HEAVY_BUCKET: f64 = 0.02;
 
@@ -37,10 +52,8 @@ pub(crate) struct Bins(Vec<i64>);
 impl Bins {
     /// About `most` bins for a histogram. Its least and greatest values get bins of their own, which keeps them exact.
     pub fn new(buckets: &[Bucket], most: usize, data_type: &DataType) -> Self {
-        let ends = buckets.iter().flat_map(|bucket| [bucket.low, bucket.high]);
-        let ends = ends.filter(|&key| number(key, data_type).is_finite()).minmax().into_option();
-        let mut points = ends.into_iter().flat_map(<[i64; 2]>::from).collect_vec();
-        let cuts = calendar(buckets, most, data_type).unwrap_or_else(|| {
+        let mut points = ends(buckets, data_type);
+        let cuts = calendar(buckets, &Period::ALL, most, data_type).unwrap_or_else(|| {
             let total: f64 = buckets.iter().map(|bucket| bucket.count).sum();
             let heavy = buckets.iter().filter(|bucket| bucket.count > HEAVY_BUCKET * total);
             points.extend(heavy.map(|bucket| roundest(bucket.low, bucket.high, data_type)));
@@ -48,6 +61,24 @@ impl Bins {
             cut_points(buckets, most, data_type)
         });
         Self::of_cuts(cuts.into_iter().chain(points.into_iter().flat_map(around)))
+    }
+
+    /// A bin for each period of a column of times, and one for its least and for its greatest value.
+    pub fn of_period(buckets: &[Bucket], period: Period, column: &Field) -> Result<Self> {
+        let Some(cuts) = calendar(buckets, &[period], MOST_PERIODS, column.data_type()) else {
+            return exec_err!(
+                "{} spans more than {MOST_PERIODS} {}s. Give it a longer period",
+                column.name(),
+                period.name
+            );
+        };
+        Ok(Self::of_cuts(
+            cuts.into_iter().chain(ends(buckets, column.data_type()).into_iter().flat_map(around)),
+        ))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn of_each_value() -> Self {
@@ -96,19 +127,44 @@ impl Bins {
     }
 }
 
-/// The starts of the periods that hold a timestamp column's values, at the finest grain that has at most `most`.
-fn calendar(buckets: &[Bucket], most: usize, data_type: &DataType) -> Option<Vec<i64>> {
-    let DataType::Timestamp(unit, _) = data_type else { return None };
+/// The least and the greatest key that is finite.
+fn ends(buckets: &[Bucket], data_type: &DataType) -> Vec<i64> {
+    let keys = buckets.iter().flat_map(|bucket| [bucket.low, bucket.high]);
+    let ends = keys.filter(|&key| number(key, data_type).is_finite()).minmax().into_option();
+    ends.into_iter().flat_map(<[i64; 2]>::from).collect()
+}
+
+/// The starts of the periods that hold a column's times, at the first of the `grains` that has at most `most`.
+fn calendar(buckets: &[Bucket], grains: &[Period], most: usize, data_type: &DataType) -> Option<Vec<i64>> {
+    let unit = match data_type {
+        DataType::Timestamp(unit, _) => unit,
+        DataType::Date64 => {
+            return calendar(buckets, grains, most, &DataType::Timestamp(TimeUnit::Millisecond, None));
+        }
+        DataType::Date32 => {
+            let day = Period::DAY.usual_seconds;
+            let in_seconds =
+                buckets.iter().map(|own| Bucket { low: own.low * day, high: own.high * day, ..*own });
+            let starts = calendar(
+                &in_seconds.collect_vec(),
+                grains,
+                most,
+                &DataType::Timestamp(TimeUnit::Second, None),
+            )?;
+            return Some(starts.into_iter().map(|second| second.div_euclid(day)).collect());
+        }
+        _ => return None,
+    };
     let runs = |ticks: i64| {
         let periods =
             buckets.iter().map(move |bucket| (bucket.low.div_euclid(ticks), bucket.high.div_euclid(ticks)));
         periods.coalesce(|a, b| if b.0 <= a.1.saturating_add(1) { Ok((a.0, b.1)) } else { Err((a, b)) })
     };
-    let grains = GRAINS.map(|(name, seconds)| (name, seconds * ticks_per_second(unit)));
+    let mut grains = grains.iter().map(|own| (own.name, own.usual_seconds * ticks_per_second(unit)));
     let fits = |&(_, ticks): &(&str, i64)| {
         runs(ticks).map(|(a, b)| b.abs_diff(a) as f64 + 1.0).sum::<f64>() <= most as f64
     };
-    let (grain, ticks) = grains.into_iter().find(fits)?;
+    let (grain, ticks) = grains.find(fits)?;
     // Periods differ in length, and start at local times. Two instants to the usual period find them all.
     let halves = runs(ticks)
         .flat_map(|(first, last)| first.saturating_mul(2)..=last.saturating_mul(2).saturating_add(5));

@@ -369,3 +369,15 @@ async fn executors_read_only_what_a_flight_server_allows() {
     client.run(&declare("u")).await;
     client.refused("SELECT sum(x) FROM u", "outside the folders").await;
 }
+
+#[tokio::test]
+async fn a_fit_from_a_sample_gives_the_same_cube() {
+    let cluster = Cluster::start(2).await;
+    let (local, client) = (cluster.local().await, cluster.client().await);
+    for ctx in [&local, &client] {
+        run(ctx, "SET synopsis.max_cells = 2000").await;
+    }
+    let fit = "SELECT model, facts FROM cube_fit(sales, max_bytes => 30000, name => 'c')";
+    assert!(cluster.same(&local, &client, fit).await >= 3);
+    cluster.same(&local, &client, ON_CUBE).await;
+}

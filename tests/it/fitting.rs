@@ -5,7 +5,7 @@ use std::time::Duration;
 use datafusion::prelude::SessionConfig;
 use itertools::Itertools;
 
-use crate::common::{error_of, numbers, run, session, session_with};
+use crate::common::{error_of, numbers, run, session, session_with, texts};
 
 #[tokio::test]
 async fn a_model_does_not_depend_on_partitions_batches_or_row_order() {
@@ -74,4 +74,44 @@ async fn a_fit_leaves_the_runtime_free_and_stops_when_dropped() {
     );
     assert!(tokio::time::timeout(Duration::from_millis(700), run(&ctx, &endless)).await.is_err());
     assert_eq!(numbers(&ctx, "SELECT count(*) FROM cubes()").await, [[0.0]]);
+}
+
+/// A low `max_cells` sends a small table the way of one whose cells are too many to hold.
+#[tokio::test]
+async fn a_table_of_too_many_cells_is_fitted_from_a_sample_and_counted_whole() {
+    let columns = "'shop ' || (value * value % 7) AS shop, CASE WHEN value = 777 THEN 'rare' ELSE 'usual' END AS kind, \
+         to_timestamp(1e9 + value * 601) AS at, value * value % 1009 AS x, \
+         CASE WHEN value <> 19999 THEN value * value % 1009 + value * 7919 % 101 END AS y";
+    let mut models = vec![];
+    for (partitions, batch_size, order) in [(1, 8192, "value"), (3, 700, "value % 13")] {
+        let ctx =
+            session_with(SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_size));
+        run(&ctx, &format!("CREATE TABLE t AS SELECT {columns} FROM range(20000) ORDER BY {order}")).await;
+        run(&ctx, "SET synopsis.max_cells = 4000").await;
+        models.push(texts(
+            &run(
+                &ctx,
+                "SELECT model, facts, bytes <= 40000 FROM cube_fit(t, max_bytes => 40000, name => 'c')",
+            )
+            .await,
+        ));
+        run(&ctx, "SET synopsis.max_cells = 1000000").await;
+
+        for exact in [
+            "SELECT kind, count(*) FROM {} GROUP BY 1 ORDER BY 1",
+            "SELECT count(y), sum(y), min(y), max(x), round(stddev(y), 6), max(at) FROM {}",
+            "SELECT date_trunc('week', at), count(*) FROM {} GROUP BY 1 ORDER BY 1",
+        ] {
+            assert_eq!(
+                texts(&run(&ctx, &exact.replace("{}", "c")).await),
+                texts(&run(&ctx, &exact.replace("{}", "t")).await)
+            );
+        }
+        let related = "WHERE x < 300 AND y > 250 AND shop = 'shop 1'";
+        let found = &numbers(&ctx, &format!("SELECT count(*), count_error(*) FROM c {related}")).await[0];
+        let truth = numbers(&ctx, &format!("SELECT count(*) FROM t {related}")).await[0][0];
+        assert!((found[0] - truth).abs() <= found[1] && found[1] < truth, "{found:?} for {truth}");
+    }
+    assert_eq!(models[0][0][1..], ["20000", "true"]);
+    assert_eq!(models[0], models[1]);
 }

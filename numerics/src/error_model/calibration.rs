@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::earlier::{self, Deviation};
 use super::intervals::{Bars, Intervals, MeasureBars, Statistic};
-use super::probe::{self, Group, Probe, SHOWN, Shape};
+use super::probe::{self, Group, Probe, SHOWN, Shape, Truth};
 use super::regression;
 use super::subject::Subject;
 use super::surface::{Layout, Surface};
@@ -21,8 +21,8 @@ const PRECISION: f64 = 1e-9;
 pub(crate) struct Calibration(pub Bars<Surface>);
 
 impl Calibration {
-    pub fn new(cells: &Cells, model: &Subject, control: &Control) -> Result<Self> {
-        Self::fit(cells, model, None, control)
+    pub fn new(truth: Truth, model: &Subject, control: &Control) -> Result<Self> {
+        Self::fit(truth, model, None, control)
     }
 
     /// For a `model` of the `added` cells and of those of an `earlier` cube, which had this calibration.
@@ -33,7 +33,7 @@ impl Calibration {
         model: &Subject,
         control: &Control,
     ) -> Result<Self> {
-        Self::fit(added, model, Some((earlier, &self.0)), control)
+        Self::fit(Truth::Cells(added), model, Some((earlier, &self.0)), control)
     }
 
     pub fn intervals(&self, grouped: &[usize], filtered: &[usize], closeness: &Closeness) -> Intervals {
@@ -41,13 +41,13 @@ impl Calibration {
     }
 
     fn fit(
-        cells: &Cells,
+        truth: Truth,
         model: &Subject,
         earlier: Option<(&Subject, &Bars<Surface>)>,
         control: &Control,
     ) -> Result<Self> {
-        let (cube, earlier) = earlier.unzip();
-        let probes = probe::probes(cells, model, cube, &control.part(0.8))?;
+        let (cells, (cube, earlier)) = (truth.cells(), earlier.unzip());
+        let probes = probe::probes(truth, model, cube, &control.part(0.8))?;
         let control = control.part(0.2);
         let evidence = Evidence { probes, dimensions: cells.shape.len(), earlier };
         let facts = evidence.surface(Statistic::Facts, ROOM, &Bars::default());
@@ -89,7 +89,8 @@ impl Evidence<'_> {
         let whole = earlier.is_none_or(|bars| bars.whole) && self.is_whole(sum);
         bars.measures.push(MeasureBars { unit, whole, ..MeasureBars::default() });
 
-        let has_nulls = self.groups().any(|group| group.observed()[count] != group.observed()[0]);
+        let mut probed = self.groups().filter(|group| !group.estimated()[count].is_nan());
+        let has_nulls = probed.any(|group| group.observed()[count] != group.observed()[0]);
         if has_nulls || earlier.is_some_and(|bars| bars.count.is_some()) {
             bars.measures[0].count = Some(self.surface(Statistic::Count(measure), room, &bars));
         }

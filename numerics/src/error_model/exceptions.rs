@@ -117,12 +117,7 @@ impl Exceptions {
 
 /// For every group of a margin.
 fn request(schema: &Schema, margin: Dims) -> Request {
-    let axis = |a: usize| Axis {
-        dimension: schema.dimension(a),
-        class_of: schema.of_member(a).into_owned(),
-        classes: schema.shape[a],
-    };
-    Request { axes: margin.iter().map(axis).collect(), ..Request::default() }
+    Request { axes: margin.iter().map(|a| schema.axis(a)).collect(), ..Request::default() }
 }
 
 fn check(

@@ -23,6 +23,6 @@ pub(crate) use calibration::Calibration;
 pub(crate) use exceptions::Exceptions;
 pub use intervals::Intervals;
 pub(crate) use intervals::{Bars, MeasureBars};
-pub(crate) use probe::SHOWN;
+pub(crate) use probe::{SHOWN, Truth, blocks_to_count};
 pub(crate) use subject::Subject;
 pub(crate) use surface::{Layout, Surface};

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::block::{self, Block, Table};
 use super::earlier::known_part;
 use super::subject::Subject;
-use crate::table::{Axis, Cells, Closeness, MarginSet, Request};
+use crate::table::{Axis, Cells, Closeness, MarginSet, Request, Schema};
 use crate::{Control, DEFAULT_SEED, Error, Result};
 
 /// The most cells of a block, and the most values in all their lanes.
@@ -66,41 +66,87 @@ impl Group {
     }
 }
 
-/// Probes of inexact answers, sorted by shape. The model is of the `cells` and those of the `earlier` cube.
-pub(super) fn probes(
+/// What a model is measured against.
+#[derive(Clone, Copy)]
+pub(crate) enum Truth<'a> {
+    Cells(&'a Cells),
+    /// A sample of the cells, and the exact answers to the requests that [`blocks_to_count`] made of it.
+    Counted {
+        sample: &'a Cells,
+        blocks: &'a [Cells],
+    },
+}
+
+impl<'a> Truth<'a> {
+    pub(super) fn cells(self) -> &'a Cells {
+        let (Self::Cells(cells) | Self::Counted { sample: cells, .. }) = self;
+        cells
+    }
+}
+
+pub(crate) fn blocks_to_count(sample: &Cells, schema: &Schema) -> Result<Vec<Request>> {
+    Ok(draw_blocks(sample, schema, None, MOST_BLOCKS)?.into_iter().map(|(block, _)| block.request).collect())
+}
+
+/// The values in each cell of a block's table.
+fn lanes(cells: &Cells, earlier: Option<&Subject>) -> usize {
+    (1 + 2 * cells.measures()) * if earlier.is_some() { 3 } else { 2 }
+}
+
+/// Each block, with the generator of its probes.
+fn draw_blocks(
     cells: &Cells,
+    schema: &Schema,
+    earlier: Option<&Subject>,
+    blocks: usize,
+) -> Result<Vec<(Block, Xoshiro256PlusPlus)>> {
+    let size = BLOCK_CELLS.min(BLOCK_VALUES / lanes(cells, earlier));
+    // Successive updates must not repeat one sample's accidents.
+    let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts.round() as u64) << 8));
+    let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
+    let block = |(index, dimensions): (usize, &Vec<usize>)| {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
+        Ok((Block::new(cells, (schema, earlier), dimensions, size, index, &mut rng)?, rng))
+    };
+    dealt.par_iter().enumerate().map(block).collect()
+}
+
+/// Probes of inexact answers, sorted by shape. The model is of the `truth` and of the `earlier` cube's cells.
+pub(super) fn probes(
+    truth: Truth,
     subject: &Subject,
     earlier: Option<&Subject>,
     control: &Control,
 ) -> Result<Vec<Probe>> {
+    let cells = truth.cells();
     let columns = 1 + 2 * cells.measures();
-    let lanes = columns * if earlier.is_some() { 3 } else { 2 };
-    let size = BLOCK_CELLS.min(BLOCK_VALUES / lanes);
     let within_limits = |blocks: usize| blocks.min(COLUMNS_READ / columns).clamp(FEWEST_BLOCKS, MOST_BLOCKS);
-    let blocks = match earlier {
-        None => within_limits(CELLS_READ / cells.len().max(1)) * subject.effort,
+    let blocks = match (truth, earlier) {
+        (Truth::Counted { blocks, .. }, _) => blocks.len(),
+        (_, None) => within_limits(CELLS_READ / cells.len().max(1)) * subject.effort,
         // An update has the earlier surfaces to start from.
-        Some(cube) => within_limits(cells.shape.len().saturating_sub(1) * cube.effort.div_ceil(2)),
+        (_, Some(cube)) => within_limits(cells.shape.len().saturating_sub(1) * cube.effort.div_ceil(2)),
     };
-    // Successive updates must not repeat one sample's accidents.
-    let seed = DEFAULT_SEED.wrapping_add(earlier.map_or(0, |cube| (cube.facts.round() as u64) << 8));
-    let dealt = block::deal(&cells.shape, blocks, size, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
-    let probe_block = |(index, dimensions): (usize, &Vec<usize>)| {
+    let probe_block = |(index, (block, mut rng)): (usize, (Block, Xoshiro256PlusPlus))| {
         let control = &control.part(1.0 / blocks as f64);
         control.check()?;
-        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(1 + index as u64));
-        let block = Block::new(cells, (&subject.margins.schema, earlier), dimensions, size, index, rng)?;
         if subject.model.is_exact(&block.request) {
             return Ok(vec![]);
         }
-        let mut table = Table::zeros(block.request.shape(), lanes);
-        table.add(cells, &block.request.axes, columns);
-        let margins = vec![None; 1 << dimensions.len()];
-        Prober { block: &block, subject, earlier, margins }.probes(table, control, rng)
+        let mut table = Table::zeros(block.request.shape(), lanes(cells, earlier));
+        match truth {
+            Truth::Cells(cells) => table.add(cells, &block.request.axes, columns),
+            Truth::Counted { blocks, .. } => {
+                table.add(&blocks[index], &Request::whole(&block.request.shape()).axes, columns)
+            }
+        }
+        let margins = vec![None; 1 << block.named.len()];
+        Prober { block: &block, subject, earlier, margins }.probes(table, control, &mut rng)
     };
     // A model that refuses a block refuses such queries too, so they need no error bars.
     let answerable = |probes: &Result<_>| !matches!(probes, Err(Error::TooLarge(_)));
-    let probes = dealt.par_iter().enumerate().map(probe_block).filter(answerable);
+    let drawn = draw_blocks(cells, &subject.margins.schema, earlier, blocks)?;
+    let probes = drawn.into_par_iter().enumerate().map(probe_block).filter(answerable);
     let probes: Vec<Vec<Probe>> = probes.collect::<Result<_>>()?;
     Ok(probes.into_iter().flatten().sorted_by(|a, b| a.shape.cmp(&b.shape)).collect())
 }
@@ -122,7 +168,7 @@ impl Prober<'_> {
 
     /// Fills in the cubes' answers to a request.
     fn estimate(&self, table: &mut Table, request: &Request, control: &Control) -> Result<()> {
-        let axes = Request::margin(&request.shape(), &(0..request.axes.len()).collect_vec()).axes;
+        let axes = Request::whole(&request.shape()).axes;
         table.add(&self.subject.model.marginal(request, control)?, &axes, 0);
         // The measures that were not asked for give no evidence.
         for m in (0..self.block.columns() / 2).filter(|m| !request.measures.contains(m)) {

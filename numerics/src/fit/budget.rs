@@ -28,13 +28,23 @@ pub(super) fn trim(
             || budget.exact.iter().any(|exact| Dims::of(exact.iter().copied()) == margin.dims())
     };
     let (required, chosen): (Vec<_>, Vec<_>) = margins.into_iter().partition(is_required);
-    let (mut kept, mut dropped) = (MarginSet::new(schema), Vec::<Margin>::new());
+    let mut kept = MarginSet::new(schema);
     required.into_iter().for_each(|margin| push(&mut kept, margin));
     let bytes = margins_size(&kept)?
         .saturating_add(budget.spare)
         .saturating_add(budget.spare / 4)
         .saturating_sub(model_bytes);
-    let share = 1.0 / chosen.len() as f64;
+    fill(kept, chosen, bytes, control)
+}
+
+/// Adds those of the `chosen` margins, in turn, that leave all within `bytes`. Also gives the others.
+pub(super) fn fill(
+    mut kept: MarginSet,
+    chosen: Vec<Margin>,
+    bytes: usize,
+    control: &Control,
+) -> Result<(MarginSet, Vec<Margin>)> {
+    let (mut dropped, share) = (Vec::<Margin>::new(), 1.0 / chosen.len() as f64);
     for margin in chosen {
         control.check()?;
         control.advance(share);

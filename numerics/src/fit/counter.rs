@@ -26,6 +26,8 @@ pub(super) struct Profile {
 pub(super) struct Counter<'a> {
     pub cells: &'a Cells,
     pub schema: &'a Schema,
+    /// Whether the cells are a sample of the cube's.
+    pub is_sample: bool,
     /// For the facts and each value column, the units in which all are whole, if there are such.
     units: Vec<Option<f64>>,
     /// The measures whose counts are the facts.
@@ -71,7 +73,15 @@ pub(super) fn tidied(mut cells: Cells) -> Cells {
 impl<'a> Counter<'a> {
     pub fn new(cells: &'a Cells, schema: &'a Schema) -> Self {
         let without_nulls = (0..cells.measures()).map(|measure| !cells.has_nulls(measure)).collect();
-        Self { cells, schema, units: units_of(cells), without_nulls, profiles: FxHashMap::default(), work: 0 }
+        Self {
+            cells,
+            schema,
+            is_sample: false,
+            units: units_of(cells),
+            without_nulls,
+            profiles: FxHashMap::default(),
+            work: 0,
+        }
     }
 
     fn units(&self, value: Value) -> Option<f64> {
@@ -145,7 +155,9 @@ impl<'a> Counter<'a> {
         // A count costs about as much as its place and its Poisson noise.
         let bits: f64 = cells.facts.iter().map(|x| 2.0 + (1.0 + x * unit).log2() / 2.0).sum();
         let noise = cells.facts.iter().map(|x| (x / unit).sqrt()).sum::<f64>() / cells.total();
-        Profile { rows: cells.len(), entropy: cells.entropy(), bytes: bits / 8.0, noise }
+        // Miller and Madow's correction. Without it, a sample's noise makes every fine margin look informative.
+        let bias = if self.is_sample { cells.len() as f64 / (2 * self.cells.len()) as f64 } else { 0.0 };
+        Profile { rows: cells.len(), entropy: cells.entropy() + bias, bytes: bits / 8.0, noise }
     }
 
     pub fn profile(&mut self, attributes: Dims) -> Profile {

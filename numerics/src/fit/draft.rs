@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::tuning::search::MOST_DESCRIBED;
-use crate::format::{clusters_size, nmf_size};
+use crate::format::{self, clusters_size, nmf_size};
 use crate::models::Model;
 use crate::models::clusters::Clusters;
 use crate::models::maxent::{MaxEnt, Settings};
@@ -77,4 +77,8 @@ pub(super) fn describe(synopsis: &Synopsis, names: &[String]) -> Result<String> 
         Model::Nmf(nmf) => format!("M = {}; {margins}", nmf.components()),
         Model::MaxEnt(_) | Model::LogLinear(_) => margins,
     })
+}
+
+pub(super) fn file_size(synopsis: &Synopsis) -> Result<usize> {
+    Ok(format::write(synopsis)?.to_bytes()?.len())
 }

@@ -7,6 +7,8 @@
 //! 5. The one with the lowest error on `trials` of the workload wins.
 //! 6. Its error bars are calibrated, and the groups far outside them are stored as exceptions.
 //! 7. To reach an error, the bytes double until it is met, and are then bisected.
+//!
+//! A table with too many cells to hold gets an `outline` instead, which chooses margins from a sample of them.
 
 mod budget;
 mod choose_margins;
@@ -14,11 +16,13 @@ mod counter;
 mod draft;
 mod mixture;
 mod options;
+mod outline;
 mod search;
 mod trials;
 mod tuning;
 mod update;
 
 pub use options::{Goal, Inputs, Limits, Options};
+pub use outline::Outline;
 pub use search::fit;
 pub use update::update;

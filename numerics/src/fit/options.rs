@@ -1,6 +1,6 @@
 //! What a caller may ask of `cube_fit`.
 
-use super::tuning::search::{DEFAULT_BYTES, DEFAULT_BYTES_PER_MEMBER};
+use super::tuning::search::{DEFAULT_BYTES, DEFAULT_BYTES_PER_MEMBER, SLACK};
 use crate::table::{Cells, CubeLayout, Dims};
 use crate::workload::Workload;
 use crate::{DEFAULT_SEED, Error, Result};
@@ -56,6 +56,33 @@ pub struct Inputs {
     /// [`Goal::Default`] allows a file of at least this many bytes.
     pub default_bytes: usize,
     pub limits: Limits,
+}
+
+impl Inputs {
+    /// A source's name or time stamp should seldom change the model.
+    fn rounded_other_bytes(&self) -> usize {
+        self.other_bytes.next_multiple_of(SLACK)
+    }
+
+    /// What the goal allows a model of these cells, of which the smallest takes `least` bytes.
+    pub(super) fn bytes_for(&self, goal: Goal, least: usize, cells: &Cells) -> usize {
+        match goal {
+            Goal::Default => (least + default_spare(&cells.shape, cells.measures()))
+                .max(self.default_bytes.saturating_sub(self.rounded_other_bytes())),
+            Goal::Spare(spare) => least.saturating_add(spare),
+            Goal::Bytes(bytes) => bytes.saturating_sub(self.rounded_other_bytes()),
+            Goal::Error(_) => usize::MAX,
+        }
+    }
+
+    pub(super) fn too_few_bytes(&self, least: usize, options: &Options) -> Error {
+        Error::Invalid(format!(
+            "max_bytes is too small for the members and the {} margins, which are always stored. Give \
+             max_bytes => {} or more, or use fewer or coarser dimensions",
+            if options.exact.is_empty() { "one-way" } else { "one-way and exact" },
+            (least + self.rounded_other_bytes() + SLACK).next_multiple_of(SLACK),
+        ))
+    }
 }
 
 pub(super) fn validate(cells: &Cells, options: &Options) -> Result<()> {

@@ -5,60 +5,46 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 
 use super::choose_margins::Chooser;
-use super::draft::{Draft, describe};
+use super::draft::{Draft, describe, file_size};
 use super::mixture::{self, Mixture};
-use super::options::{Goal, Inputs, Options, default_spare, validate};
+use super::options::{Goal, Inputs, Options, validate};
 use super::trials::Trials;
 use super::tuning::clusters::{BITS_PER_ENTRY, CLUSTERS, MOST_ENTRIES, USUAL_ENTRIES};
 use super::tuning::search::{
     BISECTIONS, CELLS_PER_BYTE, EXCEPTIONS_PART, FIRST_BYTES, MARGINS_PART, MOST_CLUSTERED, MOSTLY_EXACT,
     PAIRS_PART, SLACK,
 };
-use crate::error_model::Exceptions;
-use crate::format::{self, MOST_POSSIBLE, exceptions_size, margins_size, push};
+use crate::error_model::{Exceptions, Truth};
+use crate::format::{MOST_POSSIBLE, exceptions_size, margins_size, push};
 use crate::models::Model;
 use crate::models::clusters::k_means;
 use crate::models::maxent::Settings;
 use crate::selection::Candidate;
 use crate::synopsis::{Budget, Synopsis, Totals};
 use crate::table::{Cells, Dims, Entry, MarginSet, Schema, Value};
-use crate::{Control, Error, Result};
+use crate::{Control, Result};
 
 /// Chooses a model and fits it.
 pub fn fit(cells: &Cells, inputs: &Inputs, options: &Options, control: &Control) -> Result<Synopsis> {
     validate(cells, options)?;
     inputs.workload.validate(cells.shape.len())?;
     let control = &control.part(1.0);
-    // A source's name or time stamp should seldom change the model.
-    let other_bytes = inputs.other_bytes.next_multiple_of(SLACK);
     let schema = Schema::of(&inputs.layout, cells)?;
     let mut search = Search::new(cells, &schema, inputs, options, control)?;
     let smallest = search.smallest()?;
     let least = file_size(&smallest)?;
     // The summary and the error bars, and room for a longer description.
     search.overhead = least.saturating_sub(search.required_bytes) + SLACK;
-    let bytes = match options.goal {
-        Goal::Default => (least + default_spare(&cells.shape, cells.measures()))
-            .max(inputs.default_bytes.saturating_sub(other_bytes)),
-        Goal::Spare(spare) => least.saturating_add(spare),
-        Goal::Bytes(bytes) => bytes.saturating_sub(other_bytes),
-        Goal::Error(error) => return search.reaching(error, smallest, least),
-    };
+    if let Goal::Error(error) = options.goal {
+        return search.reaching(error, smallest, least);
+    }
+    let bytes = inputs.bytes_for(options.goal, least, cells);
     let budget = Some(Budget { spare: bytes.saturating_sub(least), ..search.budget.clone() });
     match search.within(bytes)? {
         Some(synopsis) => Ok(Synopsis { budget, ..synopsis }),
         None if least <= bytes => Ok(Synopsis { budget, ..smallest }),
-        None => Err(Error::Invalid(format!(
-            "max_bytes is too small for the members and the {} margins, which are always stored. Give \
-             max_bytes => {} or more, or use fewer or coarser dimensions",
-            if options.exact.is_empty() { "one-way" } else { "one-way and exact" },
-            (least + other_bytes + SLACK).next_multiple_of(SLACK),
-        ))),
+        None => Err(inputs.too_few_bytes(least, options)),
     }
-}
-
-fn file_size(synopsis: &Synopsis) -> Result<usize> {
-    Ok(format::write(synopsis)?.to_bytes()?.len())
 }
 
 struct Search<'a> {
@@ -148,7 +134,7 @@ impl<'a> Search<'a> {
 
     /// Calibrates a model, and adds the exceptions that leave its file within `bytes`.
     fn finish(&self, synopsis: Synopsis, bytes: usize) -> Result<Synopsis> {
-        let synopsis = synopsis.calibrated(self.cells, &self.step(0.6))?;
+        let synopsis = synopsis.calibrated(Truth::Cells(self.cells), &self.step(0.6))?;
         let room = bytes.saturating_sub(file_size(&synopsis)? + 16);
         let fits = |exceptions: &Exceptions| Ok(exceptions_size(self.schema, exceptions)? <= room);
         let exceptions =
@@ -161,7 +147,8 @@ impl<'a> Search<'a> {
     }
 
     fn smallest(&self) -> Result<Synopsis> {
-        self.assemble(self.required.clone(), Draft::MaxEnt)?.calibrated(self.cells, &self.step(0.1))
+        self.assemble(self.required.clone(), Draft::MaxEnt)?
+            .calibrated(Truth::Cells(self.cells), &self.step(0.1))
     }
 
     /// The best model of at most `bytes`, unless not even the smallest is sure to fit.
@@ -214,7 +201,8 @@ impl<'a> Search<'a> {
                 self.chooser.grow(margins, 0, room, &self.step(0.05))?
             };
         }
-        let synopsis = self.assemble(margins, Draft::MaxEnt)?.calibrated(self.cells, &self.step(0.1))?;
+        let synopsis =
+            self.assemble(margins, Draft::MaxEnt)?.calibrated(Truth::Cells(self.cells), &self.step(0.1))?;
         self.whole_bytes = file_size(&synopsis)?;
         Ok((self.whole_bytes <= bytes).then_some(synopsis))
     }

@@ -113,3 +113,10 @@ pub(super) mod trials {
     /// A dimension with fewer members is taken to be ordered, as hours and months are, and is filtered by a range.
     pub const FEW_MEMBERS: usize = 30;
 }
+
+pub(super) mod outline {
+    /// A sample's noise makes its margins cost more than the table's, so this many times the bytes are chosen.
+    pub const SURPLUS: f64 = 1.4;
+    /// About what the error bars of the facts take, and those of each measure.
+    pub const BARS_BYTES: [usize; 2] = [800, 150];
+}

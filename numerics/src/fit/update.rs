@@ -63,12 +63,7 @@ pub fn update(
             kept
         }
     };
-    let (before, more) = (&earlier.totals, Totals::of(added));
-    let totals = Totals {
-        facts: before.facts + more.facts,
-        magnitudes: izip!(&before.magnitudes, more.magnitudes).map(|(a, b)| a + b).collect(),
-        links: izip!(&before.links, more.links).map(|(a, b)| a.and(b)).collect(),
-    };
+    let totals = earlier.totals.and(&Totals::of(added));
     let mut updated = draft.assemble(totals, margins, f64::NAN, control)?;
     updated.fit.score.g2 = deviance(earlier, added, &updated);
     let description = budget.as_ref().map(|budget| describe(&updated, &budget.names)).transpose()?;

@@ -1,5 +1,6 @@
 use itertools::izip;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::group_ids::{CodeColumn, GroupIds, take};
 use super::request::{Axis, Request};
@@ -14,7 +15,7 @@ const PARALLEL_ROWS: usize = 1 << 17;
 /// Rows are distinct, and their facts are positive and finite. Fits take rows in the lexicographic
 /// order that [`Cells::merged`] and [`Cells::marginal`] give; a model's estimates come in any order.
 /// A member may have no cell at all, if it was only seen in rows of weight zero.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cells {
     /// The number of members of each dimension.
     pub shape: Vec<usize>,

@@ -11,6 +11,7 @@ mod product_rule;
 pub(crate) mod rake;
 mod request;
 mod schema;
+mod tally;
 mod values;
 
 pub use cells::Cells;
@@ -25,4 +26,5 @@ pub(crate) use margin_set::{Entry, MarginSet};
 pub(crate) use product_rule::{Form, ValueColumns};
 pub use request::{Axis, Request};
 pub(crate) use schema::{Role, Schema};
+pub use tally::{Count, Tally};
 pub use values::{Link, Value, ValueColumn};

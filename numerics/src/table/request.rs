@@ -1,10 +1,12 @@
+use serde::{Deserialize, Serialize};
+
 use super::values::Value;
 
 /// How a request looks at one dimension: which members it keeps, and which it tells apart.
 ///
 /// `GROUP BY d` gives each member a class of its own, `WHERE d > 3` puts the kept members in one
 /// class, and `GROUP BY d / 10` lies between the two.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Axis {
     pub dimension: usize,
     /// Each member's class, below `classes`, or [`Axis::EXCLUDED`].

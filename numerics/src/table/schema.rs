@@ -208,6 +208,12 @@ impl Schema {
             .collect()
     }
 
+    /// The axis whose classes are the attribute's members.
+    pub fn axis(&self, attribute: usize) -> Axis {
+        let class_of = self.of_member(attribute).into_owned();
+        Axis { dimension: self.dimension(attribute), class_of, classes: self.shape[attribute] }
+    }
+
     /// The same axis, over an attribute that refines it.
     pub fn axis_over(&self, axis: &Axis, attribute: usize) -> Axis {
         Axis { dimension: attribute, class_of: self.lift(&axis.class_of, attribute), classes: axis.classes }

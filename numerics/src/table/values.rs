@@ -1,9 +1,11 @@
 //! What a table holds for each cell beside its facts.
 
+use serde::{Deserialize, Serialize};
+
 use super::group_ids::{GroupIds, take};
 
 /// An aggregate of the measure with this number. Groups of cells have it too, by merging their cells'.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Value {
     /// The facts whose measure is not NULL. A table that has a measure's sums has these before them.
     Count(usize),
@@ -31,6 +33,29 @@ impl Value {
         matches!(self, Self::Min(_) | Self::Max(_))
     }
 
+    /// What a cell without facts has.
+    pub fn of_nothing(self) -> f64 {
+        match self {
+            Self::Count(_) | Self::Sum(_) => 0.0,
+            Self::Min(_) => f64::INFINITY,
+            Self::Max(_) => f64::NEG_INFINITY,
+        }
+    }
+
+    /// Merges each of the `values` into the total of its group.
+    pub fn merge_into(self, totals: &mut [f64], groups: &[u32], values: &[f64]) {
+        fn merge(totals: &mut [f64], groups: &[u32], values: &[f64], both: impl Fn(f64, f64) -> f64) {
+            for (&group, &value) in groups.iter().zip(values) {
+                totals[group as usize] = both(totals[group as usize], value);
+            }
+        }
+        match self {
+            Self::Count(_) | Self::Sum(_) => merge(totals, groups, values, |a, b| a + b),
+            Self::Min(_) => merge(totals, groups, values, f64::min),
+            Self::Max(_) => merge(totals, groups, values, f64::max),
+        }
+    }
+
     /// The minimum and the maximum of each of the measures.
     pub fn extremes(measures: impl IntoIterator<Item = usize>) -> Vec<Self> {
         measures.into_iter().flat_map(|measure| [Self::Min(measure), Self::Max(measure)]).collect()
@@ -43,7 +68,7 @@ impl Value {
 }
 
 /// One value for each cell of a table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ValueColumn {
     pub value: Value,
     pub data: Vec<f64>,
@@ -56,26 +81,14 @@ impl ValueColumn {
 
     /// The value of each group.
     pub(crate) fn merge(&self, groups: &GroupIds) -> Self {
-        let fold = |none: f64, pick: fn(f64, f64) -> f64| {
-            let mut picked = vec![none; groups.bound];
-            groups
-                .of_row
-                .iter()
-                .zip(&self.data)
-                .for_each(|(&group, &x)| picked[group as usize] = pick(picked[group as usize], x));
-            picked
-        };
-        let data = match self.value {
-            Value::Count(_) | Value::Sum(_) => groups.sum(&self.data),
-            Value::Min(_) => fold(f64::INFINITY, f64::min),
-            Value::Max(_) => fold(f64::NEG_INFINITY, f64::max),
-        };
+        let mut data = vec![self.value.of_nothing(); groups.bound];
+        self.value.merge_into(&mut data, &groups.of_row, &self.data);
         Self { value: self.value, data }
     }
 }
 
 /// How the effects of several dimensions on a measure's mean combine.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Link {
     /// They add.
     #[default]

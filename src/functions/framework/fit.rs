@@ -16,6 +16,7 @@ use crate::cube::{CellQuery, Cube, Method, Study};
 use crate::exec::{OwnTable, PassContext};
 use crate::fit::Fit;
 use crate::lineage::{self, ScannedTable, Snapshots};
+use crate::ordered::bins::Period;
 use crate::statement::{parse_one, tokenize};
 use crate::util::walk::reads;
 
@@ -28,6 +29,7 @@ pub(crate) struct FitArguments {
     pub cells: CellQuery,
     picks_columns: bool,
     pub keeps_spread: bool,
+    pub periods: Vec<(Column, Period)>,
     table: String,
     call: lineage::Call,
     destination: Option<Destination>,
@@ -84,6 +86,7 @@ impl FitArguments {
             cells,
             picks_columns,
             keeps_spread: true,
+            periods: vec![],
             table: table.sql,
             call,
             destination,
@@ -100,6 +103,7 @@ impl FitArguments {
             cells: self.cells,
             picks_columns: self.picks_columns,
             keeps_spread: self.keeps_spread,
+            periods: self.periods,
             method,
             study: self.study,
             table: self.table,
