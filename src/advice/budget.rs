@@ -1,89 +1,71 @@
 //! Divides one budget among the cubes that queries ask for.
+//!
+//! 1. The smallest cubes are kept exactly, with their times by the month, or else by the year.
+//! 2. Those get shorter periods, the cheapest first, while the bytes last.
+//! 3. Models share what is left.
 
 use itertools::Itertools;
 
-use super::demand::{Demand, quote};
-use super::size::Size;
+use super::cube::Advice;
+use crate::ordered::bins::Period;
 
 /// A model needs this many times the bytes of its members to be of any use.
-const ROOM_FOR_A_MODEL: usize = 3;
+pub(super) const ROOM_FOR_A_MODEL: usize = 3;
 
-/// A cube, and the queries that it is for.
-#[derive(Debug, Clone)]
-pub(crate) struct Advice {
-    pub(super) demand: Demand,
-    pub(super) size: Size,
-    pub queries: Vec<usize>,
-    pub(super) max_bytes: usize,
+fn spent(cubes: &[Advice]) -> usize {
+    cubes.iter().map(|own| own.size().exact).sum()
 }
 
-impl Advice {
-    pub fn expected_bytes(&self) -> usize {
-        self.size.exact.min(self.max_bytes)
+/// The cubes that can be exact, and the demands that are too large for that.
+pub(super) fn choose_exact(mut waiting: Vec<Advice>, max_bytes: usize) -> (Vec<Advice>, Vec<Advice>) {
+    let mut chosen = Vec::<Advice>::new();
+    for period in [Period::MONTH, Period::YEAR] {
+        waiting.iter_mut().for_each(|own| own.keep_to(period));
+        for mut next in std::mem::take(&mut waiting).into_iter().sorted_by_key(|own| own.size().exact) {
+            if let Some(cover) = chosen.iter_mut().find(|own| own.covers(&next)) {
+                cover.queries.extend(next.queries);
+                continue;
+            }
+            let kept = chosen.iter().filter(|own| !next.covers(own)).map(|own| own.size().exact);
+            if kept.sum::<usize>().saturating_add(next.size().exact) > max_bytes {
+                waiting.push(next);
+                continue;
+            }
+            let covered = chosen.extract_if(.., |own| next.covers(own)).collect_vec();
+            next.queries.extend(covered.into_iter().flat_map(|own| own.queries));
+            chosen.push(next);
+        }
     }
-
-    /// The arguments of the `cube_fit` that makes this cube, but for its name.
-    pub fn arguments(&self) -> String {
-        let Demand { source, dimensions, measures, needs_spread } = &self.demand;
-        // A cube has at least one dimension.
-        let constant = "true".to_string();
-        let dimensions = dimensions.keys().chain(dimensions.is_empty().then_some(&constant)).collect_vec();
-        let all = dimensions.iter().copied().chain(measures.keys()).unique().collect_vec();
-        let name = |sql: &String| {
-            let short = |sql: &String| {
-                (1..10).fold(sql.replace('"', ""), |short, table| short.replace(&format!("t{table}."), ""))
-            };
-            let is_shared = all.iter().filter(|other| short(other) == short(sql)).count() > 1;
-            quote(&if is_shared { sql.replace('"', "") } else { short(sql) })
-        };
-        format!(
-            "(SELECT {} {source}), [{}], {}max_bytes => {}, spread => {needs_spread}",
-            all.iter().map(|sql| format!("{sql} AS {}", name(sql))).join(", "),
-            dimensions.iter().map(|sql| name(sql)).join(", "),
-            if measures.is_empty() {
-                String::new()
-            } else {
-                format!("measures => [{}], ", measures.keys().map(name).join(", "))
-            },
-            self.max_bytes,
-        )
-    }
+    (chosen, waiting)
 }
 
-/// The cubes to fit, and the demands that get none. The smallest are kept exactly, and models share what is left.
-pub(super) fn divide(candidates: Vec<Advice>, max_bytes: usize) -> (Vec<Advice>, Vec<Advice>) {
-    let (mut chosen, mut too_large) = (Vec::<Advice>::new(), vec![]);
-    let spent = |chosen: &[Advice]| chosen.iter().map(|own| own.size.exact).sum::<usize>();
-    for mut next in candidates.into_iter().sorted_by_key(|own| own.size.exact) {
-        if let Some(cover) = chosen.iter_mut().find(|own| own.demand.covers(&next.demand)) {
-            cover.queries.extend(next.queries);
-            continue;
-        }
-        let kept = chosen.iter().filter(|own| !next.demand.covers(&own.demand)).map(|own| own.size.exact);
-        if kept.sum::<usize>().saturating_add(next.size.exact) > max_bytes {
-            too_large.push(next);
-            continue;
-        }
-        let covered = chosen.extract_if(.., |own| next.demand.covers(&own.demand)).collect_vec();
-        next.queries.extend(covered.into_iter().flat_map(|own| own.queries));
-        chosen.push(next);
+/// Spends the bytes that the `exact` cubes leave. Gives all cubes to fit, and the `models` that get no room.
+pub(super) fn divide(
+    mut exact: Vec<Advice>,
+    mut models: Vec<Advice>,
+    max_bytes: usize,
+) -> (Vec<Advice>, Vec<Advice>) {
+    let for_models = if models.is_empty() { 0 } else { (max_bytes - spent(&exact)) / 2 };
+    while let Some((cheapest, cost)) = (0..exact.len())
+        .filter_map(|cube| Some((cube, exact[cube].cost_of_refining()?)))
+        .min_by_key(|step| step.1)
+        && (spent(&exact) + for_models).saturating_add(cost) <= max_bytes
+    {
+        exact[cheapest].refine();
     }
+    exact.iter_mut().for_each(|own| own.max_bytes = own.size().exact);
 
-    // Sizes are guesses, so the exact cubes get up to half as much again. What they do not need, they leave.
-    let (exact, spare) = (spent(&chosen), max_bytes - spent(&chosen));
-    let slack = if too_large.is_empty() { spare } else { (spare / 2).min(exact / 2) };
-    for advice in &mut chosen {
-        advice.max_bytes =
-            advice.size.exact + (slack as f64 * advice.size.exact as f64 / exact as f64) as usize;
-    }
-    too_large.sort_by_key(|own| own.size.members);
-    let has_room = |(before, own): &(usize, &Advice)| {
-        own.size.members * ROOM_FOR_A_MODEL * (before + 1) <= spare - slack
-    };
-    let models = too_large.iter().enumerate().take_while(has_room).count();
-    let left_out = too_large.split_off(models);
-    chosen
-        .extend(too_large.into_iter().map(|advice| Advice { max_bytes: (spare - slack) / models, ..advice }));
+    let spare = max_bytes - spent(&exact);
+    models.iter_mut().for_each(|own| own.keep_to(Period::DAY));
+    models.sort_by_key(|own| own.size().members);
+    let has_room =
+        |(before, own): &(usize, &Advice)| own.size().members * ROOM_FOR_A_MODEL * (before + 1) <= spare;
+    let left_out = models.split_off(models.iter().enumerate().take_while(has_room).count());
+    let share = spare / models.len().max(1);
+    let mut chosen = exact
+        .into_iter()
+        .chain(models.into_iter().map(|own| Advice { max_bytes: share, ..own }))
+        .collect_vec();
     for advice in &mut chosen {
         advice.queries = advice.queries.iter().copied().sorted().dedup().collect();
     }

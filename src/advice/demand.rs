@@ -1,67 +1,60 @@
 //! The cube that would answer an aggregate, whatever the literals in its filters.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
-use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType, Result, TableReference};
-use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, ExprSchemable, Operator, Volatility};
-use datafusion::sql::unparser::Unparser;
-use datafusion::sql::unparser::dialect::CustomDialectBuilder;
-use itertools::Itertools;
 
-use super::queries::numbers;
-use crate::exec::PassContext;
-use crate::lineage::{Flat, Relation};
-use crate::rewrite::as_call;
-use crate::util::refusal::refuse;
-use crate::util::walk::columns_in;
-
-/// Expressions as SQL, with their types.
-type Columns = BTreeMap<String, DataType>;
+use crate::ordered::bins::Period;
+use crate::ordered::levels::has_calendar;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Demand {
     /// The `FROM` and `WHERE` clauses.
     pub source: String,
-    pub dimensions: Columns,
-    pub measures: Columns,
+    /// The rows of the largest table.
+    pub facts: usize,
+    /// By their SQL.
+    pub dimensions: BTreeMap<String, Dimension>,
+    pub measures: BTreeMap<String, DataType>,
     /// Whether the measures need their squares and extremes.
     pub needs_spread: bool,
 }
 
-/// The rows of each table that has been counted.
-pub(super) type RowCounts = HashMap<TableReference, usize>;
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Dimension {
+    pub data_type: DataType,
+    /// The `FROM` clause of its table, if it reads just one.
+    pub table: Option<String>,
+    /// Whether it is only compared, so that ranges of its values may do.
+    pub is_only_tested: bool,
+}
+
+impl Dimension {
+    pub fn has_periods(&self) -> bool {
+        self.is_only_tested && has_calendar(&self.data_type)
+    }
+
+    /// Whether a period holds at most one of its values.
+    pub fn is_whole_at(&self, period: Period) -> bool {
+        self.data_type == DataType::Date32 && [Period::DAY, Period::HOUR].contains(&period)
+    }
+
+    /// Whether `cube_fit` would put its values in bins if they were many, though they have been counted.
+    pub fn may_be_binned(&self) -> bool {
+        self.data_type.is_decimal() || matches!(self.data_type, DataType::Timestamp(..))
+    }
+}
 
 impl Demand {
-    /// Gives `None` for an aggregate that reads only other aggregates.
-    pub(super) async fn of(
-        aggregate: &Aggregate,
-        counts: &mut RowCounts,
-        context: &PassContext,
-    ) -> Result<Option<Self>> {
-        let groups = grouping_set_to_exprlist(&aggregate.group_expr)?;
-        let outputs = groups.iter().copied().chain(&aggregate.aggr_expr);
-        let flat = Flat::new(&aggregate.input, outputs, false, &AliasGenerator::new())?;
-        let mut facts: Option<(usize, &Relation)> = None;
-        let inner: Vec<&Relation> = flat.relations().filter(|own| own.join_type == JoinType::Inner).collect();
-        for relation in inner {
-            let Some(name) = relation.scan().map(|scan| scan.table_name.clone()) else { continue };
-            if !counts.contains_key(&name) {
-                let rows = numbers(&format!("SELECT count(*) FROM {}", quoted(&name)), context).await?[0];
-                counts.insert(name.clone(), rows);
-            }
-            if facts.is_none_or(|(most, _)| counts[&name] > most) {
-                facts = Some((counts[&name], relation));
-            }
-        }
-        facts.map(|(_, facts)| Reader::new(&flat, facts).read(groups.len())).transpose()
+    fn has_dimensions_of(&self, other: &Self) -> bool {
+        let has = |(sql, theirs): (&String, &Dimension)| {
+            self.dimensions.get(sql).is_some_and(|ours| ours.has_periods() == theirs.has_periods())
+        };
+        self.source == other.source && other.dimensions.iter().all(has)
     }
 
     pub(super) fn has_cells_of(&self, other: &Self) -> bool {
-        self.source == other.source && self.dimensions == other.dimensions
+        self.dimensions.len() == other.dimensions.len() && self.has_dimensions_of(other)
     }
 
     pub(super) fn add_measures(&mut self, other: Self) {
@@ -70,220 +63,8 @@ impl Demand {
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {
-        let within = |some: &Columns, all: &Columns| some.keys().all(|column| all.contains_key(column));
-        self.source == other.source
-            && within(&other.dimensions, &self.dimensions)
-            && within(&other.measures, &self.measures)
+        self.has_dimensions_of(other)
+            && other.measures.keys().all(|measure| self.measures.contains_key(measure))
             && (self.needs_spread || !other.needs_spread)
     }
-}
-
-/// In quotes always, since a name may be a keyword.
-pub(super) fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-fn quoted(table: &TableReference) -> String {
-    table.to_vec().iter().map(|part| quote(part)).join(".")
-}
-
-struct Reader<'a> {
-    flat: &'a Flat,
-    /// The facts, and the tables that are joined to them by keys.
-    tables: Vec<&'a Relation>,
-    demand: Demand,
-}
-
-impl<'a> Reader<'a> {
-    fn new(flat: &'a Flat, facts: &'a Relation) -> Self {
-        let mut reader = Self { flat, tables: vec![facts], demand: Demand::default() };
-        // Tables are taken in the order of their names, so that the order of a query's joins does not matter.
-        let mut waiting = flat
-            .relations()
-            .filter(|own| own.table.alias != facts.table.alias && own.scan().is_some())
-            .sorted_by_key(|own| own.scan().map(|scan| scan.table_name.clone()))
-            .collect_vec();
-        while let Some(next) = waiting.iter().position(|table| reader.is_joined(table)) {
-            reader.tables.push(waiting.remove(next));
-        }
-        reader
-    }
-
-    fn is_joined(&self, table: &Relation) -> bool {
-        let is_known = |column: &Column| table.has(column) || self.tables.iter().any(|own| own.has(column));
-        let links = |condition: &Expr| {
-            as_key(condition).is_some_and(|pair| {
-                table.has(pair[0]) != table.has(pair[1]) && pair.into_iter().all(is_known)
-            })
-        };
-        match table.join_type {
-            JoinType::Inner => self.flat.filters.iter().any(links),
-            JoinType::Left => {
-                table.conditions.iter().any(links)
-                    && table.conditions.iter().flat_map(columns_in).all(|own| is_known(&own))
-            }
-            _ => false,
-        }
-    }
-
-    fn table_of(&self, column: &Column) -> Option<usize> {
-        self.tables.iter().position(|table| table.has(column))
-    }
-
-    fn read(mut self, groups: usize) -> Result<Demand> {
-        let (flat, mut keys) = (self.flat, vec![]);
-        for filter in &flat.filters {
-            match as_key(filter).map(|pair| pair.map(|column| (self.table_of(column), column))) {
-                Some([(Some(a), left), (Some(b), right)]) if a != b => {
-                    let pair =
-                        [self.sql(&Expr::Column(left.clone()))?, self.sql(&Expr::Column(right.clone()))?];
-                    keys.push(pair.iter().sorted().join(" = "));
-                }
-                _ => self.tested(filter)?,
-            }
-        }
-        for step in &flat.steps {
-            if !step
-                .relation()
-                .is_some_and(|own| self.tables.iter().any(|table| table.table.alias == own.table.alias))
-            {
-                step.exprs().iter().try_for_each(|expr| self.value(expr))?;
-            }
-        }
-        flat.outputs[..groups].iter().try_for_each(|group| self.value(group))?;
-        flat.outputs[groups..].iter().try_for_each(|call| self.aggregated(call))?;
-
-        let mut source = String::new();
-        for (position, table) in self.tables.iter().enumerate() {
-            let name = table.scan().map(|scan| quoted(&scan.table_name)).unwrap_or_default();
-            let named = format!("{name} AS {}", alias(position));
-            let on: Vec<String> =
-                table.conditions.iter().map(|condition| self.sql(condition)).try_collect()?;
-            source += &match table.join_type {
-                _ if position == 0 => format!("FROM {named}"),
-                JoinType::Left => format!(" LEFT JOIN {named} ON {}", on.join(" AND ")),
-                _ => format!(" CROSS JOIN {named}"),
-            };
-        }
-        if !keys.is_empty() {
-            source += &format!(" WHERE {}", keys.iter().sorted().dedup().join(" AND "));
-        }
-        Ok(Demand { source, ..self.demand })
-    }
-
-    fn sql(&self, expr: &Expr) -> Result<String> {
-        let renamed = expr.clone().unalias_nested().data.transform_up(|expr| match expr {
-            Expr::Column(column) => {
-                let table = self.table_of(&column).map(alias);
-                Ok(Transformed::yes(Expr::Column(Column::new(table, column.name))))
-            }
-            other => Ok(Transformed::no(other)),
-        });
-        let dialect = CustomDialectBuilder::new().with_identifier_quote_style('"').build();
-        Ok(Unparser::new(&dialect).expr_to_sql(&renamed.data()?)?.to_string())
-    }
-
-    /// Whether the source alone can compute the expression, and gets the same each time.
-    fn is_own(&self, expr: &Expr) -> Result<bool> {
-        let is_foreign = |expr: &Expr| {
-            Ok(match expr {
-                Expr::Column(column) => self.table_of(column).is_none(),
-                Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
-                Expr::OuterReferenceColumn(..) => {
-                    refuse!(
-                        "the aggregate is in a correlated subquery",
-                        "Group by the correlated column, and join that"
-                    );
-                }
-                Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_)
-                    if columns_in(expr).into_iter().any(|own| !expr.column_refs().contains(&own)) =>
-                {
-                    refuse!("a subquery is correlated with its table", "Write the subquery as a join");
-                }
-                Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::Placeholder(_) => {
-                    true
-                }
-                _ => false,
-            })
-        };
-        Ok(!expr.exists(is_foreign)? && expr.any_column_refs())
-    }
-
-    fn column(&self, expr: &Expr) -> Result<(String, DataType)> {
-        Ok((self.sql(expr)?, expr.get_type(&self.flat.schema)?))
-    }
-
-    /// An expression whose values the query tells apart.
-    fn value(&mut self, expr: &Expr) -> Result<()> {
-        if self.is_own(expr)? {
-            let (sql, data_type) = self.column(expr)?;
-            self.demand.dimensions.insert(sql, data_type);
-            return Ok(());
-        }
-        children(expr).into_iter().try_for_each(|child| self.value(child))
-    }
-
-    /// A condition. What it compares with literals becomes a dimension. Without literals it is one itself.
-    fn tested(&mut self, condition: &Expr) -> Result<()> {
-        let (parts, has_literal) =
-            (children(condition), condition.exists(|expr| Ok(matches!(expr, Expr::Literal(..))))?);
-        match condition {
-            Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) | Expr::Not(_) => {
-                parts.into_iter().try_for_each(|part| self.tested(part))
-            }
-            _ if has_literal => parts.into_iter().try_for_each(|part| self.value(part)),
-            _ => self.value(condition),
-        }
-    }
-
-    /// An expression that is added up.
-    fn summed(&mut self, expr: &Expr) -> Result<()> {
-        match expr {
-            Expr::Case(case) => {
-                case.expr.iter().try_for_each(|compared| self.value(compared))?;
-                for (when, then) in &case.when_then_expr {
-                    self.tested(when)?;
-                    self.summed(then)?;
-                }
-                case.else_expr.iter().try_for_each(|otherwise| self.summed(otherwise))
-            }
-            _ if self.is_own(expr)? && expr.get_type(&self.flat.schema)?.is_numeric() => {
-                let (sql, data_type) = self.column(expr)?;
-                self.demand.measures.insert(sql, data_type);
-                Ok(())
-            }
-            _ => self.value(expr),
-        }
-    }
-
-    fn aggregated(&mut self, call: &Expr) -> Result<()> {
-        let Some(call) = as_call(call) else { return Ok(()) };
-        let (name, params) = (call.func.name(), &call.params);
-        params.filter.iter().try_for_each(|filter| self.tested(filter))?;
-        let is_spread = ["stddev", "stddev_pop", "var", "var_pop", "min", "max"].contains(&name);
-        if params.distinct || !(is_spread || ["count", "sum", "avg"].contains(&name)) {
-            let mut inputs = params.args.iter().chain(params.order_by.iter().map(|sort| &sort.expr));
-            return inputs.try_for_each(|input| self.value(input));
-        }
-        self.demand.needs_spread |= is_spread;
-        params.args.iter().try_for_each(|argument| self.summed(argument))
-    }
-}
-
-fn alias(table: usize) -> String {
-    format!("t{}", table + 1)
-}
-
-fn as_key(condition: &Expr) -> Option<[&Column; 2]> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
-    Some([left.try_as_col()?, right.try_as_col()?])
-}
-
-fn children(expr: &Expr) -> Vec<&Expr> {
-    let mut children = vec![];
-    let found = expr.apply_children(|child| {
-        children.push(child);
-        Ok(TreeNodeRecursion::Continue)
-    });
-    found.map(|_| children).unwrap_or_default()
 }

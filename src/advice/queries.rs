@@ -1,5 +1,7 @@
 //! Queries that arrive as text.
 
+use std::collections::HashMap;
+
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
@@ -32,4 +34,23 @@ pub(crate) async fn numbers(sql: &str, context: &PassContext) -> Result<Vec<usiz
         .find(|batch| batch.num_rows() > 0)
         .ok_or_else(|| exec_datafusion_err!("{sql} gave no row"))?;
     Ok(row.columns().iter().map(|column| column.as_primitive::<Int64Type>().value(0) as usize).collect())
+}
+
+/// Runs each query of counts once, however many demands ask for it.
+pub(super) struct Counter<'a> {
+    context: &'a PassContext,
+    known: HashMap<String, Vec<usize>>,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(context: &'a PassContext) -> Self {
+        Self { context, known: HashMap::new() }
+    }
+
+    pub async fn numbers(&mut self, sql: String) -> Result<Vec<usize>> {
+        if !self.known.contains_key(&sql) {
+            self.known.insert(sql.clone(), numbers(&sql, self.context).await?);
+        }
+        Ok(self.known[&sql].clone())
+    }
 }

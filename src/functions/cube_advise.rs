@@ -7,7 +7,7 @@ use super::framework::call::{Rows, one_batch};
 use super::framework::queries::Queries;
 use super::framework::report::{Cell, Report};
 use super::framework::{Arguments, Call, Function};
-use crate::advice::advise;
+use crate::advice::{Bounds, advise};
 use crate::exec::PassContext;
 
 pub(super) const FUNCTION: Function = Function {
@@ -30,12 +30,14 @@ fn plan(arguments: &mut Arguments) -> Result<Call> {
     Ok(Call::new(report().schema(), arguments.workload()?, run))
 }
 
-async fn run((queries, max_bytes): (Queries, usize), context: PassContext) -> Result<Rows> {
+async fn run((queries, bounds): (Queries, Bounds), context: PassContext) -> Result<Rows> {
     let queries = queries.read(&context).await?;
-    let (cubes, _) = advise(&queries, max_bytes, &context).await?;
+    let (cubes, _) = advise(&queries, bounds, &context).await?;
+    let spare =
+        (bounds.max_bytes - cubes.iter().map(|cube| cube.max_bytes).sum::<usize>()) / cubes.len().max(1);
     let rows = cubes.iter().zip(1_usize..).map(|(cube, number)| {
-        let statement = format!("SELECT * FROM cube_fit({}, name => 'cube_{number}')", cube.arguments());
-        (statement, cube.queries.iter().map(|&query| &queries[query]).join(";\n"), cube.expected_bytes())
+        let statement = format!("SELECT * FROM cube_fit({}, name => 'cube_{number}')", cube.arguments(spare));
+        (statement, cube.queries.iter().map(|&query| &queries[query]).join(";\n"), cube.max_bytes)
     });
     Ok(one_batch(report().columns(&rows.collect_vec())))
 }

@@ -1,16 +1,18 @@
 //! `cube_build(queries)`: chooses, fits and stores the cubes that a set of queries needs.
 
 use datafusion::common::Result;
+use itertools::Itertools;
 
 use super::framework::call::{Rows, one_batch};
 use super::framework::queries::Queries;
 use super::framework::report::{Cell, Report};
 use super::framework::{Arguments, Call, Function};
-use crate::advice::{advise, numbers, plan_query};
+use crate::advice::{Bounds, advise, numbers, plan_query};
 use crate::catalog::{Destination, Host};
 use crate::config::Settings;
 use crate::exec::PassContext;
 use crate::rewrite::Outcome;
+use crate::util::quote::quoted_text;
 
 pub(super) const FUNCTION: Function = Function {
     name: "cube_build",
@@ -20,16 +22,12 @@ pub(super) const FUNCTION: Function = Function {
     plan,
 };
 
-/// The bound under which queries are tried on the new cubes, if the session sets none.
-const USUAL_ERROR: f64 = 0.05;
-
 #[derive(Clone)]
 struct Build {
     queries: Queries,
-    max_bytes: usize,
+    bounds: Bounds,
     prefix: String,
     replace: bool,
-    max_error: f64,
 }
 
 fn report() -> Report<(String, Outcome)> {
@@ -42,37 +40,42 @@ fn report() -> Report<(String, Outcome)> {
 }
 
 fn plan(arguments: &mut Arguments) -> Result<Call> {
-    let (queries, max_bytes) = arguments.workload()?;
-    let max_error = Settings::of(arguments.context.context_provider().options()).max_error;
-    let build = Build {
-        queries,
-        max_bytes,
-        prefix: arguments.text("name")?.unwrap_or_else(|| "cube".to_string()),
-        replace: arguments.flag("replace")?.unwrap_or(false),
-        max_error: if max_error > 0.0 { max_error } else { USUAL_ERROR },
-    };
+    let (queries, bounds) = arguments.workload()?;
+    let prefix = arguments.text("name")?.unwrap_or_else(|| "cube".to_string());
+    let build = Build { queries, bounds, prefix, replace: arguments.flag("replace")?.unwrap_or(false) };
     Ok(Call::new(report().schema(), build, run))
 }
 
 async fn run(build: Build, context: PassContext) -> Result<Rows> {
-    let Build { queries, max_bytes, prefix, replace, max_error } = build;
+    let Build { queries, bounds, prefix, replace } = build;
     Host::of(context.state()).allow("build cubes. cube_advise shows them")?;
     let queries = queries.read(&context).await?;
-    let (cubes, mut reasons) = advise(&queries, max_bytes, &context).await?;
+    let (cubes, mut reasons) = advise(&queries, bounds, &context).await?;
     let names: Vec<String> = (1..=cubes.len()).map(|number| format!("{prefix}_{number}")).collect();
     for name in &names {
         Destination { name: name.clone(), replace }.check(context.state()).await?;
     }
-    for (cube, name) in cubes.iter().zip(&names) {
-        let (arguments, name) = (cube.arguments(), name.replace('\'', "''"));
-        let fit = format!("SELECT bytes FROM cube_fit({arguments}, name => '{name}', replace => {replace})");
-        if let Err(error) = numbers(&fit, &context).await {
-            cube.queries.iter().for_each(|&query| reasons[query] = Some(error.message().to_string()));
+    // Each cube may take what those before it left. The exact ones come first, the smallest of them first.
+    let mut spare = bounds.max_bytes - cubes.iter().map(|cube| cube.max_bytes).sum::<usize>();
+    for (cube, name) in cubes.iter().zip(&names).sorted_by_key(|(cube, _)| (!cube.is_exact(), cube.max_bytes))
+    {
+        let (arguments, name) = (cube.arguments(spare), quoted_text(name));
+        let fit = format!("SELECT bytes FROM cube_fit({arguments}, name => {name}, replace => {replace})");
+        spare += cube.max_bytes;
+        match numbers(&fit, &context).await {
+            Ok(bytes) => spare = spare.saturating_sub(bytes[0]),
+            Err(error) => {
+                cube.queries.iter().for_each(|&query| reasons[query] = Some(error.message().to_string()))
+            }
         }
     }
 
     let mut state = context.state().clone();
-    state.config_mut().options_mut().extensions.insert(Settings { max_error, ..context.settings() });
+    state
+        .config_mut()
+        .options_mut()
+        .extensions
+        .insert(Settings { max_error: bounds.max_error, ..context.settings() });
     let mut rows = vec![];
     for (position, (query, reason)) in queries.into_iter().zip(reasons).enumerate() {
         let plan = async { state.create_physical_plan(&plan_query(&query, &context).await?).await }.await;

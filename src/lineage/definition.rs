@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
-use datafusion::common::{Column, JoinType, Result};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::common::{Column, ExprSchema, JoinType, Result};
+use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::digest::{Digest, Digester, Scope, join_name};
-use super::flatten::{Flat, Relation, Step};
+use super::flatten::{Flat, Relation, Step, as_key};
 use super::identity::Identity;
 use crate::columns::numbers::value_type;
 use crate::util::refusal::{Refusal, as_sql};
@@ -122,13 +122,12 @@ pub(super) fn column_digest(place: &Place) -> Digest {
 
 /// The two columns of a filter that makes them interchangeable. Floats are equal without being the same: 0 and -0.
 pub(super) fn equated<'e>(filter: &'e Expr, flat: &Flat) -> Option<[&'e Column; 2]> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = filter else { return None };
-    let (pair, data_type) = ([left.try_as_col()?, right.try_as_col()?], left.get_type(&flat.schema).ok()?);
+    let pair = as_key(filter)?;
+    let [data_type, other] = pair.map(|column| flat.schema.data_type(column).ok());
     let is_joined_inner =
         |column: &&Column| flat.relations().any(|own| own.join_type == JoinType::Inner && own.has(column));
-    let is_plain = !value_type(&data_type).is_floating() && !data_type.is_nested();
-    (is_plain && right.get_type(&flat.schema).ok()? == data_type && pair.iter().all(is_joined_inner))
-        .then_some(pair)
+    let is_plain = data_type.is_some_and(|own| !value_type(own).is_floating() && !own.is_nested());
+    (is_plain && other == data_type && pair.iter().all(is_joined_inner)).then_some(pair)
 }
 
 /// The sets of columns that the filters make equal.

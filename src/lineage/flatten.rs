@@ -17,11 +17,15 @@ use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result, TableReference};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::{
+    conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned,
+};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Filter, Join, LogicalPlan, Operator, Projection, Subquery,
     SubqueryAlias, TableScan, TableScanBuilder, binary_expr,
 };
+
+use itertools::Itertools;
 
 use crate::util::refusal::refuse;
 use crate::util::walk::{columns_in, node_has_expr, subquery_of};
@@ -272,7 +276,7 @@ impl Flattener<'_> {
 
     fn filter(&mut self, predicate: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<()> {
         let predicate = self.inline(predicate, schema, columns)?;
-        self.flat.filters.extend(split_conjunction_owned(predicate));
+        self.flat.filters.extend(split_conjunction_owned(predicate).into_iter().flat_map(factored));
         Ok(())
     }
 
@@ -398,6 +402,27 @@ impl Flattener<'_> {
         subquery.subquery = Arc::new(plan.data);
         Ok(())
     }
+}
+
+/// `(k AND a) OR (k AND b)` as `k` and `a OR b`, for any `k` that equates two columns. A join's keys may stand so.
+fn factored(condition: Expr) -> Vec<Expr> {
+    let choices = split_binary(&condition, Operator::Or).into_iter().map(split_conjunction).collect_vec();
+    let is_key = |part: &&Expr| as_key(part).is_some() && choices.iter().all(|choice| choice.contains(part));
+    let keys = choices[0].iter().copied().filter(is_key).collect_vec();
+    if keys.is_empty() {
+        return vec![condition];
+    }
+    let rest = |choice: &Vec<&Expr>| {
+        conjunction(choice.iter().copied().filter(|part| !keys.contains(part)).cloned())
+    };
+    let rest = choices.iter().map(rest).collect::<Option<Vec<_>>>().and_then(disjunction);
+    keys.into_iter().cloned().chain(rest).collect()
+}
+
+/// The two columns of a condition that equates them.
+pub(crate) fn as_key(condition: &Expr) -> Option<[&Column; 2]> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
+    Some([left.try_as_col()?, right.try_as_col()?])
 }
 
 fn is_lateral(join: &Join) -> bool {

@@ -19,7 +19,7 @@ mod view_match;
 
 pub(crate) use digest::Digester;
 pub(crate) use fingerprint::Snapshots;
-pub(crate) use flatten::{Flat, Relation, Step};
+pub(crate) use flatten::{Flat, Relation, Step, as_key};
 pub use freshness::Freshness;
 pub(crate) use freshness::FreshnessHook;
 pub(crate) use identity::ScannedTable;

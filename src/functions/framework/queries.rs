@@ -11,12 +11,16 @@ use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
 use super::arguments::{Arguments, string_literal};
+use crate::advice::Bounds;
+use crate::config::Settings;
 use crate::exec::PassContext;
 use crate::statement::{as_text, tokenize};
 
 const MOST_QUERIES: usize = 10_000;
 const MOST_FILE_BYTES: u64 = 16 << 20;
 const DEFAULT_BYTES: usize = 5_000_000;
+/// The bound that cubes are chosen for, if the session sets none.
+const USUAL_ERROR: f64 = 0.05;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Queries {
@@ -27,8 +31,13 @@ pub(crate) enum Queries {
 
 impl Arguments<'_> {
     /// Reads `queries` and `max_bytes`.
-    pub fn workload(&mut self) -> Result<(Queries, usize)> {
-        Ok((self.required("queries", Self::queries)?, self.count("max_bytes")?.unwrap_or(DEFAULT_BYTES)))
+    pub fn workload(&mut self) -> Result<(Queries, Bounds)> {
+        let max_error = Settings::of(self.context.context_provider().options()).max_error;
+        let bounds = Bounds {
+            max_bytes: self.count("max_bytes")?.unwrap_or(DEFAULT_BYTES),
+            max_error: if max_error > 0.0 { max_error } else { USUAL_ERROR },
+        };
+        Ok((self.required("queries", Self::queries)?, bounds))
     }
 
     fn queries(&mut self, name: &str) -> Result<Option<Queries>> {

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use crate::common::{run, session, texts};
 use generator::{Generator, Statement};
 
-const TABLES: [&str; 4] = [
+const TABLES: [&str; 5] = [
     "CREATE TABLE t AS SELECT nullif(r % 5, 4) AS a, CAST((r / 5 + r % 5 / 2) % 4 - 1 AS INT) AS b, \
      arrow_cast(nullif('s' || (r / 20 % 4), 's3'), 'Dictionary(Int8, Utf8)') AS s, nullif(r / 80 % 3, 2) = 0 AS flag, \
      CAST((['0.0', '-0.0', '1.5', '-2.25', 'NaN', 'Infinity', NULL])[r / 3 % 7 + 1] AS DOUBLE) AS f, \
@@ -27,6 +27,7 @@ const TABLES: [&str; 4] = [
     "CREATE TABLE l(k BIGINT, g VARCHAR, w DOUBLE, one INT) AS \
      VALUES (0, 'x', 0.5, 1), (1, 'y', NULL, 1), (1, 'x', 2.0, 1), (NULL, 'z', 4.0, 1), (9, NULL, -1.0, 1)",
     "CREATE TABLE u(g VARCHAR, h INT) AS VALUES ('x', 1), ('y', 2), ('z', NULL)",
+    "CREATE TABLE d(id INT, label VARCHAR) AS VALUES (-1, 'less'), (0, NULL), (1, 'one'), (2, 'two'), (NULL, 'none')",
     "CREATE VIEW view_of_t AS SELECT * FROM t WHERE b <> 2",
 ];
 const COLUMNS: &str = "[a, b, s, flag, f, day, rate, at, size], measures => [m, x, price], name => 'c'";
@@ -123,16 +124,20 @@ async fn an_exact_cube_gives_the_tables_answers() {
 
 #[tokio::test]
 async fn a_small_cube_marks_all_that_it_estimates() {
-    let answered = check(&format!("t, {COLUMNS}, max_bytes => 12000"), true).await;
+    let answered =
+        check(&format!("t, {COLUMNS}, max_bytes => 12000, periods => [[day, 'month']]"), true).await;
     assert!(answered.iter().all(|&share| share > 0.15), "{answered:?}");
 }
 
 #[tokio::test]
 async fn a_cube_of_a_join_answers_only_for_that_join() {
-    let columns = COLUMNS.replace("[a,", "[a, g, w,");
-    for (source, least) in
-        [("t JOIN l ON a = k", 0.01), ("t LEFT JOIN (SELECT * FROM l WHERE w > 1) ON a = k", 0.0)]
-    {
+    for (source, looked_up, least) in [
+        ("t JOIN l ON a = k", "g, w", 0.01),
+        ("t LEFT JOIN (SELECT * FROM l WHERE w > 1) ON a = k", "g, w", 0.0),
+        // This join neither drops nor repeats a fact, so the cube serves queries without it too.
+        ("t JOIN d ON b = id", "label", 0.5),
+    ] {
+        let columns = COLUMNS.replace("[a,", &format!("[a, {looked_up},"));
         let [_, answered] = check(&format!("(SELECT * FROM {source}), {columns}"), false).await;
         assert!(answered >= least, "{source}: {answered}");
     }
