@@ -24,7 +24,7 @@ use super::files::Folders;
 use super::{guard, wire};
 use crate::catalog::Host;
 use crate::functions::CallTable;
-use crate::rewrite::LoggedCall;
+use crate::rewrite::{LoggedCall, physical_plan};
 use crate::statement::{check_loses_nothing, letter_case, parameters, parse_one, tokenize};
 
 pub(super) const MAX_SQL_BYTES: usize = 4_000_000;
@@ -98,7 +98,7 @@ impl Planned {
             LogicalPlan::Ddl(_) => Work::Write(plan),
             // A MemTable carries out an UPDATE or a DELETE while it plans it.
             _ if plan.exists(|node| Ok(self::counts_rows(node)))? => Work::Write(plan),
-            _ => Work::Query(state.create_physical_plan(&plan).await?),
+            _ => Work::Query(physical_plan(plan, state).await?),
         };
         let schema = match &work {
             Work::Query(plan) => {

@@ -106,7 +106,7 @@ impl Scan for Refused {
 /// Keeps the operators above a marginal out of the optimizers' sight. If the marginal is small it also runs them,
 /// and the query's own plan has one leaf in their place.
 #[derive(Debug)]
-struct PrePlanned {
+pub(super) struct PrePlanned {
     plan: LogicalPlan,
     is_exact: bool,
 }

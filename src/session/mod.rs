@@ -26,7 +26,7 @@ use crate::api::Cube;
 use crate::exec::{Progress, Stage, estimating_cubes};
 use crate::extension::Extension;
 use crate::files::{self, Warnings};
-use crate::rewrite::{LoggedCall, QueryLog};
+use crate::rewrite::{LoggedCall, QueryLog, physical_plan};
 use crate::statement::{as_text, check_loses_nothing, dialect, letter_case, parameters, parse_one, tokenize};
 pub use advice::with_advice;
 use shared_table::{HashOfContents, SharedTable};
@@ -169,7 +169,7 @@ impl Session {
             plan = self.ctx.execute_logical_plan(plan).await?.into_unoptimized_plan();
             *self = Self::of(self.ctx.clone());
         }
-        let plan = self.state.create_physical_plan(&plan).await?;
+        let plan = physical_plan(plan, &self.state).await?;
         let call = LoggedCall::new(
             || as_text(tokens.iter().map(|word| &word.token)),
             started,

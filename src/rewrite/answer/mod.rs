@@ -37,4 +37,6 @@ pub(super) use finish::HALF_A_FACT;
 pub(super) use plan::{Answer, Estimates, Purpose, Shape, plan};
 pub(super) use query::{Query, find_scan, obstacle};
 pub(crate) use query::{as_aggregate, as_call};
+#[cfg(any(feature = "cli", feature = "flight"))]
+pub(super) use scan::CubeScan;
 pub(super) use scan::{OPERATOR, PLANNED_ROWS};

@@ -31,7 +31,7 @@ pub(in crate::rewrite) const OPERATOR: &str = "CubeScan";
 pub(in crate::rewrite) const PLANNED_ROWS: f64 = 65_536.0;
 
 #[derive(Debug)]
-pub(super) struct CubeScan {
+pub(in crate::rewrite) struct CubeScan {
     name: String,
     cube: Arc<Cube>,
     is_exact: bool,
@@ -49,7 +49,7 @@ pub(super) struct CubeScan {
 
 impl CubeScan {
     /// A scan that gives the rows of the marginals as they are.
-    pub fn new(
+    pub(super) fn new(
         name: &str,
         cube: &Arc<Cube>,
         marginals: &[Marginal],
@@ -79,11 +79,11 @@ impl CubeScan {
     }
 
     /// The scan for a query whose groups are the marginal's rows, giving the query's `outputs`.
-    pub fn finishing(self, rows: Rows, outputs: Vec<Expr>, keys: usize, schema: SchemaRef) -> Self {
+    pub(super) fn finishing(self, rows: Rows, outputs: Vec<Expr>, keys: usize, schema: SchemaRef) -> Self {
         Self { rows, outputs, keys, schema, ..self }
     }
 
-    pub fn columns(&self) -> &DFSchema {
+    pub(super) fn columns(&self) -> &DFSchema {
         &self.layout.schema
     }
 
@@ -149,7 +149,7 @@ impl Scan for CubeScan {
         }
         if self.most_rows.is_some_and(|most| most_rows > most) {
             refuse!(
-                "working out {most_rows} groups would take longer than reading the table",
+                "working out {most_rows:.0} groups would take longer than reading the table",
                 "Ask for fewer groups"
             );
         }

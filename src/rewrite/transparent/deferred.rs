@@ -79,7 +79,7 @@ fn undeferred(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 #[derive(Debug)]
-struct Deferred {
+pub(in crate::rewrite) struct Deferred {
     statement: LogicalPlan,
     schema: SchemaRef,
 }
