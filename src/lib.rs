@@ -62,6 +62,7 @@ pub use exec::{Progress, Stage, estimating_cubes};
 pub use extension::{Extension, register};
 pub use functions::{SquashColumns, squash, table_functions};
 pub use lineage::Freshness;
+pub use rewrite::physical_plan;
 pub use statement::{STACK_BYTES, check_loses_nothing, dialect, parse_statements};
 
 /// The options of [`Cube::fit`] and [`squash`]. `docs/sql.md` and `docs/squashing.md` say what each does.

@@ -60,7 +60,8 @@ impl Budget {
         let histogram = profile.histogram.as_ref().filter(|_| may_be_binned(data_type, is_listed))?;
         let kept = match is_listed || has_calendar(data_type) {
             true => self.members(VALUES_SHARE, 6.0),
-            false => self.members(VALUES_SHARE / self.numbers.max(1) as f64, 2.0),
+            // Bins that were hardly fewer than the values would save little, and blur those that queries name.
+            false => 2.0 * self.members(VALUES_SHARE / self.numbers.max(1) as f64, 2.0),
         };
         let fits = histogram.distinct().is_some_and(|distinct| distinct as f64 <= kept.max(NUMBER_BINS.0));
         (!fits).then(|| Bins::new(&histogram.buckets(), self.most_bins(data_type), data_type))

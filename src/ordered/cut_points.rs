@@ -14,10 +14,9 @@ use super::keys::{key_of, number};
 const BY_DENSITY: f64 = 0.3;
 /// How far a cut may move, in bins.
 const LEEWAY: f64 = 0.4;
-/// A value is a point mass if it has this share of the rows, and more than a bin's.
-const POINT_MASS: f64 = 0.02;
 
-/// The first keys of about `bins` bins, but for the lowest. Point masses, infinities and NaN get bins of their own.
+/// The first keys of about `bins` bins, but for the lowest. Infinities, NaN and values with more than a bin's
+/// share of the rows get bins of their own.
 pub(super) fn cut_points(buckets: &[Bucket], bins: usize, data_type: &DataType) -> Vec<i64> {
     let at = |key: i64| number(key, data_type);
     let (finite, others): (Vec<Bucket>, Vec<Bucket>) =
@@ -25,7 +24,7 @@ pub(super) fn cut_points(buckets: &[Bucket], bins: usize, data_type: &DataType) 
     let mut cuts = others.iter().flat_map(|bucket| [bucket.low, bucket.high]).flat_map(around).collect_vec();
 
     let total: f64 = finite.iter().map(|bucket| bucket.count).sum();
-    let is_heavy = |bucket: &Bucket| bucket.count > total * POINT_MASS.max(1.0 / bins as f64);
+    let is_heavy = |bucket: &Bucket| bucket.count > total / bins as f64;
     let (heavy, light): (Vec<Bucket>, Vec<Bucket>) =
         finite.iter().partition(|b| is_heavy(b) && b.low == b.high);
     cuts.extend(heavy.iter().flat_map(|bucket| around(bucket.low)));

@@ -16,7 +16,6 @@ mod kernel;
 mod named;
 mod planner;
 mod rule;
-#[cfg(any(feature = "cli", feature = "flight"))]
 mod shortcut;
 mod stand_in;
 mod transparent;
@@ -24,8 +23,7 @@ mod transparent;
 pub(crate) use answer::{as_aggregate, as_call};
 pub(crate) use error_functions::{CountErrorOfRows, ErrorOf};
 pub(crate) use rule::AnswerFromCubes;
-#[cfg(any(feature = "cli", feature = "flight"))]
-pub(crate) use shortcut::physical_plan;
+pub use shortcut::physical_plan;
 #[cfg(any(feature = "cli", feature = "flight"))]
 pub(crate) use transparent::LoggedCall;
 pub(crate) use transparent::{Logged, Outcome, QueryLog};

@@ -1,5 +1,4 @@
-//! Plans a statement for the front ends. One that is only a cube's answer skips DataFusion's optimizers, which would
-//! find nothing to do, and take longer than the answer.
+//! A quicker way from a logical plan to a physical one.
 
 use std::sync::Arc;
 
@@ -18,8 +17,9 @@ use super::transparent::Deferred;
 use crate::exec::{OwnTable, SourceExec};
 use crate::util::walk::node_has_expr;
 
-/// Gives the rows that [`SessionState::create_physical_plan`] would.
-pub(crate) async fn physical_plan(plan: LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+/// As [`SessionState::create_physical_plan`]. But a statement that is only a cube's answer skips DataFusion's
+/// optimizers, which would find nothing to do, and take longer than the answer.
+pub async fn physical_plan(plan: LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     if matches!(plan, LogicalPlan::Explain(_)) {
         return state.create_physical_plan(&plan).await;
     }

@@ -377,7 +377,8 @@ async fn a_fit_from_a_sample_gives_the_same_cube() {
     for ctx in [&local, &client] {
         run(ctx, "SET synopsis.max_cells = 2000").await;
     }
-    let fit = "SELECT model, facts FROM cube_fit(sales, max_bytes => 30000, name => 'c')";
+    // Sums of decimals are the same in any order, and so is the room that they take.
+    let fit = "SELECT model, facts FROM cube_fit((SELECT * REPLACE (round(size, 1) AS size) FROM sales), max_bytes => 30000, name => 'c')";
     assert!(cluster.same(&local, &client, fit).await >= 3);
     cluster.same(&local, &client, ON_CUBE).await;
 }

@@ -1,28 +1,14 @@
 //! The manual's analyses, and statistics that must survive a cube's file. `tests/slt` has the reference values.
 
-use itertools::Itertools;
-
 use crate::common::{run, session, texts};
+use crate::manual::run_page;
 
 const PAGE: &str = include_str!("../../docs/inference.md");
 
-/// Runs each example, and compares its last result with the table that follows it, if one does.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_manual_shows_what_its_examples_return_and_saved_cubes_say_the_same() {
-    let (ctx, mut compared) = (session(), 0);
-    for (sql, after) in PAGE.split("```sql\n").skip(1).filter_map(|block| block.split_once("```")) {
-        let mut batches = vec![];
-        for statement in sql.split_terminator(";\n") {
-            batches = run(&ctx, statement).await;
-        }
-        let table = after.trim_start().lines().take_while(|line| line.starts_with('|'));
-        let mut shown = table.map(|line| line.trim_matches('|').split('|').map(str::trim).collect_vec());
-        let Some(header) = shown.next() else { continue };
-        assert_eq!(header, batches[0].schema().fields().iter().map(|field| field.name()).collect_vec());
-        assert_eq!(texts(&batches), shown.skip(1).collect_vec(), "{sql}");
-        compared += 1;
-    }
-    assert!(compared >= 8);
+    let ctx = session();
+    assert!(run_page(&ctx, PAGE).await >= 8);
 
     let folder = tempfile::tempdir().unwrap();
     let with_covariate =

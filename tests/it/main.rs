@@ -20,6 +20,7 @@ mod flight_guards;
 mod inference;
 mod layers;
 mod library;
+mod manual;
 mod max_error;
 mod plans;
 mod random_queries;

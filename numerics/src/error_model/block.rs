@@ -75,7 +75,7 @@ impl Block {
             let (is_ordered, kind) = (levels.len() > 1, schema.kinds[dimension].0);
             // Numbers are mostly cut anywhere, and times mostly looked at by one of their levels.
             let ranges = if is_ordered {
-                rng.random_ratio(if kind == DimensionKind::Number { 2 } else { 1 }, 4)
+                rng.random_ratio(if kind == DimensionKind::Number { 5 } else { 2 }, 8)
             } else {
                 ranges
             };
@@ -87,14 +87,34 @@ impl Block {
                 class_of: take(&class_of, &of_member),
                 classes,
             };
+            if ranges && is_ordered && quota < members {
+                // People cut where the values are, and now and then in a tail.
+                let edge = |(turn, &row): (usize, &usize)| {
+                    if turn % 4 == 3 {
+                        rng.random_range(0..members)
+                    } else {
+                        cells.codes[dimension][row] as usize
+                    }
+                };
+                let edges = rows
+                    .iter()
+                    .enumerate()
+                    .map(edge)
+                    .filter(|&edge| edge > 0)
+                    .unique()
+                    .take(quota - 1)
+                    .sorted()
+                    .collect_vec();
+                let class = |member: usize| edges.partition_point(|&edge| edge <= member) as u32;
+                return Ok((
+                    axis((0..members).map(class).collect(), edges.len() + 1),
+                    (edges.len() + 1, edges.len() + 1),
+                ));
+            }
             if ranges || quota >= members {
                 let quota = quota.min(members);
-                let shift = if is_ordered { rng.random_range(0..=members - quota) } else { 0 };
-                let class = |member: usize| ((member * quota + shift) / members).min(quota - 1) as u32;
-                return Ok((
-                    axis((0..members).map(class).collect(), quota),
-                    (quota, if is_ordered { quota } else { members }),
-                ));
+                let class = |member: usize| (member * quota / members) as u32;
+                return Ok((axis((0..members).map(class).collect(), quota), (quota, members)));
             }
             let before = earlier.map(|cube| earlier::members(cube, dimension, draws, rng)).transpose()?;
             let common = rows.iter().map(|&row| cells.codes[dimension][row]);

@@ -4,10 +4,10 @@ use rayon::prelude::*;
 
 use super::earlier::{self, Deviation};
 use super::intervals::{Bars, Intervals, MeasureBars, Statistic};
-use super::probe::{self, Group, Probe, SHOWN, Shape, Truth};
+use super::probe::{self, Group, Probe, SHOWN, Truth};
 use super::regression;
 use super::subject::Subject;
-use super::surface::{Layout, Surface};
+use super::surface::{Layout, Shape, Surface};
 use crate::table::{Cells, Closeness};
 use crate::{Control, Result};
 
@@ -37,7 +37,11 @@ impl Calibration {
     }
 
     pub fn intervals(&self, grouped: &[usize], filtered: &[usize], closeness: &Closeness) -> Intervals {
-        Intervals(self.0.curves(grouped, filtered, closeness))
+        Intervals(self.0.curves(&Shape {
+            grouped: grouped.to_vec(),
+            filtered: filtered.to_vec(),
+            closeness: closeness.clone(),
+        }))
     }
 
     fn fit(
@@ -105,10 +109,11 @@ impl Evidence<'_> {
         let prior = self.earlier.map(|bars| bars.of(statistic));
         // The few small groups with extreme averages would otherwise get bars many times their errors.
         let favour_wide = matches!(statistic, Statistic::Average(_));
-        regression::fit(&self.probes, layout, prior, favour_wide, |Shape { grouped, filtered, closeness }| {
-            let closeness = &closeness.only(statistic.measure());
-            let curves = bars.curves(grouped, filtered, closeness);
-            let earlier = self.earlier.map(|bars| bars.only(statistic).curves(grouped, filtered, closeness));
+        let terms = |shape: &Shape| layout.terms(shape, statistic.measure());
+        regression::fit(&self.probes, (layout, terms), prior, favour_wide, |shape| {
+            let shape = Shape { closeness: shape.closeness.only(statistic.measure()), ..shape.clone() };
+            let (curves, earlier) =
+                (bars.curves(&shape), self.earlier.map(|bars| bars.only(statistic).curves(&shape)));
             move |group: &Group| {
                 let [estimated, observed] =
                     [group.estimated(), group.observed()].map(|v| statistic.totals(v));

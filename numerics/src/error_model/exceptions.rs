@@ -7,6 +7,7 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::calibration::Calibration;
+use super::earlier::known_part;
 use super::subject::Subject;
 use crate::table::{Axis, Cells, Closeness, Dims, Margin, Request, Schema, select, take};
 use crate::{Control, Result};
@@ -15,6 +16,8 @@ const BARS: f64 = 3.0;
 const FACTS: f64 = 10.0;
 /// Margins are checked until that has read this many cells and groups, which takes a second or two.
 const MOST_WORK: f64 = 150e6;
+/// An update has to be quicker than a fit, so it does one in this many parts of that.
+const UPDATE_PART: f64 = 8.0;
 /// What a group costs, in cells read, and what the fit of a margin's estimate does.
 const GROUP_WORK: f64 = 15.0;
 const MARGIN_WORK: f64 = 200_000.0;
@@ -33,9 +36,10 @@ pub(crate) struct Exceptions {
 }
 
 impl Exceptions {
-    /// Checks margins for as long as `fits` accepts the result.
+    /// Checks margins for as long as `fits` accepts the result. An `earlier` cube's estimates stand in for the cells
+    /// that are gone. That keeps its exceptions and finds those among the added `cells`, but vouches for no margin.
     pub fn find(
-        cells: &Cells,
+        (cells, earlier): (&Cells, Option<&Subject>),
         subject: &Subject,
         bars: &Calibration,
         fits: impl Fn(&Self) -> Result<bool>,
@@ -43,10 +47,11 @@ impl Exceptions {
     ) -> Result<Self> {
         let (schema, mut found, mut work) =
             (&subject.margins.schema, Self { checked: 1, corrections: vec![] }, 0.0);
-        let (width, mut is_complete) = (schema.width(), true);
+        let (width, mut is_complete) = (schema.width(), earlier.is_none());
+        let most_work = if earlier.is_some() { MOST_WORK / UPDATE_PART } else { MOST_WORK };
         for size in 2..=width.min(WIDEST) {
             let sets = (0..size).map(|taken| (width - taken) as f64 / (taken + 1) as f64).product::<f64>();
-            if work + sets * MARGIN_WORK > 4.0 * MOST_WORK {
+            if work + sets * MARGIN_WORK > 4.0 * most_work {
                 break;
             }
             let attributes =
@@ -64,7 +69,7 @@ impl Exceptions {
                 if (subject.resolve)(&request) != margin {
                     continue;
                 }
-                let groups = if work > MOST_WORK {
+                let groups = if work > most_work {
                     f64::INFINITY
                 } else {
                     subject.model.rows_at_most(&request, control)
@@ -74,8 +79,9 @@ impl Exceptions {
                 is_complete &= groups <= MOST_GROUPS;
                 affordable.extend((groups <= MOST_GROUPS).then_some((margin, request)));
             }
-            let check =
-                |(margin, request): &(Dims, Request)| check(cells, subject, bars, *margin, request, control);
+            let check = |(margin, request): &(Dims, Request)| {
+                check((cells, earlier), subject, bars, *margin, request, control)
+            };
             let corrections: Vec<_> = affordable.par_iter().map(check).collect::<Result<_>>()?;
             for correction in corrections
                 .into_iter()
@@ -121,7 +127,7 @@ fn request(schema: &Schema, margin: Dims) -> Request {
 }
 
 fn check(
-    cells: &Cells,
+    (cells, earlier): (&Cells, Option<&Subject>),
     subject: &Subject,
     bars: &Calibration,
     margin: Dims,
@@ -130,7 +136,10 @@ fn check(
 ) -> Result<Margin> {
     control.check()?;
     let (schema, dimensions) = (&subject.margins.schema, margin.iter().collect_vec());
-    let truth = schema.margin(cells, &Vec::from_iter(0..schema.width()), &dimensions, &[]);
+    let mut truth = schema.margin(cells, &Vec::from_iter(0..schema.width()), &dimensions, &[]);
+    if let Some(cube) = earlier {
+        truth = cube.model.marginal(&known_part(cube, request), control)?.plus(&truth);
+    }
     let estimate = subject.model.marginal(request, control)?;
     let [ours, theirs] = estimate.shared_ids(&truth);
     let errors = izip!(take(&theirs.sum(&truth.facts), &ours.of_row), &estimate.facts)

@@ -1,8 +1,7 @@
 //! From surfaces to the half-widths of counts, sums and averages.
 
 use super::probe::SHOWN;
-use super::surface::{Curve, Point, Surface};
-use crate::table::Closeness;
+use super::surface::{Curve, Point, Shape, Surface};
 
 /// What an interval is around. All but the facts are of a measure.
 #[derive(Debug, Clone, Copy)]
@@ -91,17 +90,16 @@ impl Bars<Surface> {
         Self { facts: self.facts.clone(), whole: self.whole, measures }
     }
 
-    pub(super) fn curves(&self, grouped: &[usize], filtered: &[usize], closeness: &Closeness) -> Bars<Curve> {
-        let curve = |surface: &Surface, scale: f64| surface.curve(grouped, filtered, scale);
+    pub(super) fn curves(&self, shape: &Shape) -> Bars<Curve> {
         let measure = |(m, bars): (usize, &MeasureBars<Surface>)| MeasureBars {
-            count: bars.count.as_ref().map(|count| curve(count, closeness.factor(Some(m)))),
-            average: curve(&bars.average, closeness.factor(Some(m))),
-            sum: curve(&bars.sum, 1.0),
+            count: bars.count.as_ref().map(|count| count.curve(shape, Some(m))),
+            average: bars.average.curve(shape, Some(m)),
+            sum: bars.sum.curve(shape, Some(m)),
             unit: bars.unit,
             whole: bars.whole,
         };
         Bars {
-            facts: curve(&self.facts, closeness.factor(None)),
+            facts: self.facts.curve(shape, None),
             whole: self.whole,
             measures: self.measures.iter().enumerate().map(measure).collect(),
         }

@@ -9,7 +9,8 @@ use rayon::prelude::*;
 use super::block::{self, Block, Table};
 use super::earlier::known_part;
 use super::subject::Subject;
-use crate::table::{Axis, Cells, Closeness, MarginSet, Request, Schema};
+use super::surface::Shape;
+use crate::table::{Axis, Cells, Closeness, DimensionKind, MarginSet, Request, Schema};
 use crate::{Control, DEFAULT_SEED, Error, Result};
 
 /// The most cells of a block, and the most values in all their lanes.
@@ -22,18 +23,12 @@ const FEWEST_BLOCKS: usize = 8;
 const MOST_BLOCKS: usize = 32;
 /// A block's probes for each number of dimensions up to [`block::WIDTH`], and for each beyond it.
 const PROBES: [f64; 2] = [20.0, 6.0];
+/// One probe without `GROUP BY` goes with this many others. It has just one group, so its kind needs many.
+const LONE_PART: usize = 2;
 /// A probe keeps a sample of its groups, which grows as the root of their number up to this.
 const MOST_GROUPS: usize = 200;
 /// Groups estimated at fewer facts round to none, and no answer shows them.
 pub(crate) const SHOWN: f64 = 0.5;
-
-/// The dimensions that a query touches, each list in increasing order.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shape {
-    pub grouped: Vec<usize>,
-    pub filtered: Vec<usize>,
-    pub closeness: Closeness,
-}
 
 /// A query, and some groups of its answer.
 pub(super) struct Probe {
@@ -221,8 +216,25 @@ impl Prober<'_> {
                 self.estimate(&mut margin, &request, control)?;
             }
             let inherits = self.earlier.is_some_and(|cube| !cube.model.is_exact(&known_part(cube, &request)));
-            for facts in draw_facts(block, &margin, DRAWS * count, rng).chunks(DRAWS) {
-                probes.extend(probe(block, self.subject.margins, &margin, set, facts, inherits, rng)?);
+            let draws = draw_facts(block, &margin, DRAWS * (count + count.div_ceil(LONE_PART)), rng);
+            for (turn, facts) in draws.chunks(DRAWS).enumerate() {
+                let mut set = set.clone();
+                set.shuffle(rng);
+                let usual = rng.random_range(set.len().saturating_sub(2).clamp(1, 2)..=2);
+                let grouped = match turn < count {
+                    true if rng.random_ratio(1, 8) => rng.random_range(1..=set.len()),
+                    true => usual.min(set.len()),
+                    false => 0,
+                };
+                probes.extend(probe(
+                    block,
+                    self.subject.margins,
+                    &margin,
+                    set.split_at(grouped),
+                    facts,
+                    inherits,
+                    rng,
+                )?);
             }
         }
         Ok(probes)
@@ -248,21 +260,16 @@ fn draw_facts(block: &Block, margin: &Table, draws: usize, rng: &mut impl Rng) -
     (0..draws).map(draw).collect()
 }
 
-/// A query that touches the axes in `set`. Its filters keep the first of the `facts`.
+/// A query that groups by some axes and filters on others. Its filters keep the first of the `facts`.
 fn probe(
     block: &Block,
     exact: &MarginSet,
     margin: &Table,
-    set: &[usize],
+    (grouped, filtered): (&[usize], &[usize]),
     facts: &[usize],
     inherits: bool,
     rng: &mut impl Rng,
 ) -> Result<Option<Probe>> {
-    let mut set = set.to_vec();
-    set.shuffle(rng);
-    let usual = rng.random_range(set.len().saturating_sub(2).clamp(1, 2)..=2);
-    let grouped = if rng.random_ratio(1, 8) { rng.random_range(0..=set.len()) } else { usual };
-    let (grouped, filtered) = set.split_at(grouped.min(set.len()));
     let axes = &block.request.axes;
     let mut request =
         Request { axes: grouped.iter().map(|&at| block.named_axis(at)).collect(), ..Request::default() };
@@ -270,25 +277,34 @@ fn probe(
     let mut answer = std::borrow::Cow::Borrowed(margin);
     for &at in filtered {
         let (first, named) = (margin.class(facts[0], at), block.named[at]);
-        let is_ranges = exact.schema.attributes(axes[at].dimension).count() > 1 && block.all[at] == named;
-        let kept: Vec<_> = match rng.random_range(0..4) {
-            0 if is_ranges => (0..=first).collect(),
-            2 if is_ranges => (first..named).collect(),
-            0 => facts.iter().map(|&fact| margin.class(fact, at)).sorted().dedup().collect(),
-            1 => (first..named.min(first + 1 + named / 3)).collect(),
-            _ => vec![first],
+        let listed = facts.iter().map(|&fact| margin.class(fact, at)).sorted().dedup();
+        // Queries on a number mostly keep one of its ends.
+        let kinds = if exact.schema.kind(axes[at].dimension) == DimensionKind::Number { 12 } else { 8 };
+        let kept: Vec<_> = match rng.random_range(0..kinds) {
+            0 | 1 => vec![first],
+            2 => listed.collect(),
+            3 => (first..named.min(first + 1 + named / 3)).collect(),
+            4 => (rng.random_range(0..=first)..=rng.random_range(first..named)).collect(),
+            5 | 8 | 10 => (0..=first).collect(),
+            6 | 9 | 11 => (first..named).collect(),
+            _ => {
+                let excluded = listed.filter(|&class| class != first).collect_vec();
+                (0..named).filter(|class| !excluded.contains(class)).collect()
+            }
         };
         let class_of = axes[at]
             .class_of
             .iter()
             .map(|&class| if kept.binary_search(&(class as usize)).is_ok() { 0 } else { Axis::EXCLUDED });
-        if !exact.schema.is_flat() {
-            request.axes.push(Axis {
-                dimension: axes[at].dimension,
-                class_of: class_of.collect(),
-                classes: 1,
-            });
-        }
+        request.axes.push(Axis {
+            dimension: axes[at].dimension,
+            class_of: if Closeness::reads_members(&exact.schema, axes[at].dimension) {
+                class_of.collect()
+            } else {
+                vec![]
+            },
+            classes: 1,
+        });
         answer = std::borrow::Cow::Owned(answer.fold(at, kept.into_iter()));
     }
     let mut shown = answer.cells_within(&block.named);

@@ -8,9 +8,9 @@ use itertools::{Itertools, izip};
 use statrs::statistics::Statistics;
 
 use super::earlier::Deviation;
-use super::probe::{Group, Probe, Shape};
+use super::probe::{Group, Probe};
 use super::subject::COVERAGE;
-use super::surface::{BASIS, Layout, Point, STEP, Surface, dot};
+use super::surface::{BASIS, Layout, Point, STEP, Shape, Surface, Term, dot};
 
 /// A group counts as missed by uᵏ / (1 + uᵏ), where u is its error over its half-width. Each step has
 /// its k, and the mean miss that goes with 96% coverage. Blunt steps go further, sharp ones end closer.
@@ -37,8 +37,8 @@ struct Sample {
     /// The logarithm of its typical size.
     log_error: f64,
     log_baseline: f64,
-    /// Its weight if all queries count the same, and if all groups do.
-    weights: [f64; 2],
+    /// Its weight if all queries count the same, if all groups do, and if only queries without `GROUP BY` do.
+    weights: [f64; 3],
 }
 
 /// The samples of one shape, and the loss as a quadratic in that shape's coefficients.
@@ -66,7 +66,7 @@ struct Unknown {
 /// With `favour_wide`, it fits best where the intervals are widest.
 pub(super) fn fit<E>(
     probes: &[Probe],
-    layout: Layout,
+    (layout, terms): (Layout, impl Fn(&Shape) -> Vec<Term>),
     prior: Option<&Surface>,
     favour_wide: bool,
     errors: impl Fn(&Shape) -> E,
@@ -88,7 +88,7 @@ where
     let mut unknowns = (0..BASIS).map(common).collect_vec();
     let effect = Unknown { ridge: RIDGE, ..Unknown::default() };
     for (index, Stratum { shape, .. }) in strata.iter().enumerate() {
-        for term in layout.terms(&shape.grouped, &shape.filtered) {
+        for term in terms(shape) {
             unknowns.resize(unknowns.len().max(BASIS + term.effect + 1), effect.clone());
             unknowns[BASIS + term.effect].basis = term.basis;
             unknowns[BASIS + term.effect].strata.push((index, term.weight));
@@ -140,7 +140,8 @@ where
     for probes in probes.chunk_by(|a, b| a.shape == b.shape) {
         let (error, mut points) = (errors(&probes[0].shape), vec![]);
         for probe in probes {
-            let weights = [1.0, probe.shown].map(|weight| weight / probe.groups.len() as f64);
+            let weights = [1.0, probe.shown, f64::from(probe.shape.grouped.is_empty())]
+                .map(|weight| weight / probe.groups.len() as f64);
             let errors = probe.groups.iter().filter_map(&error);
             let errors = errors.map(|(point, error)| (point, error.in_units_of(point.baseline), weights));
             points.extend(errors.filter(|(_, error, _)| error.given(1.0).is_finite()));
@@ -174,13 +175,13 @@ fn typical_shortfall(strata: &[Stratum]) -> f64 {
     *excesses.select_nth_unstable_by(rank, f64::total_cmp).1
 }
 
-/// How much the level must rise to cover enough of the samples under both weightings.
+/// How much the level must rise to cover enough of the samples under each weighting.
 fn shortfall(strata: &[Stratum]) -> f64 {
     let samples = samples(strata)
         .map(|(s, log_width)| (s.deviation.in_units_of(log_width.exp()), s.weights))
         .collect_vec();
     let covers = |rise: f64| {
-        let (width, mut slack) = (rise.exp(), [0.0; 2]);
+        let (width, mut slack) = (rise.exp(), [0.0; 3]);
         for (deviation, weights) in &samples {
             let spare = 1.0 - COVERAGE - deviation.chance_above(width);
             izip!(&mut slack, weights).for_each(|(slack, weight)| *slack += weight * spare);

@@ -2,7 +2,9 @@
 //!
 //! The constants here give a stored surface its meaning, so they are part of the file format.
 
-use itertools::{Itertools, izip};
+use itertools::{Itertools, iproduct, izip};
+
+use crate::table::Closeness;
 
 /// A group is described by 1, x, x², x³ and a covariate, where x is its log size on a scale from −1 to 1.
 pub(super) const BASIS: usize = 5;
@@ -30,12 +32,20 @@ pub(crate) struct Surface {
 }
 
 /// Which effects there are: of the number of dimensions touched, of each filter, and of each set of
-/// dimensions up to the largest size that there is room for.
+/// dimensions up to the largest size that there is room for. Those of a query's [`Closeness`] come last.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Layout {
     pub dimensions: u32,
     /// The most effects of sets on the level. Their effects on the slope get a third as many.
     pub room: u8,
+}
+
+/// The dimensions that a query touches, each list in increasing order.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Shape {
+    pub grouped: Vec<usize>,
+    pub filtered: Vec<usize>,
+    pub closeness: Closeness,
 }
 
 /// An effect that applies to a query.
@@ -50,7 +60,12 @@ fn choose(n: usize, k: usize) -> usize {
 }
 
 impl Layout {
-    pub(super) fn terms(self, grouped: &[usize], filtered: &[usize]) -> Vec<Term> {
+    /// For the facts, or for a measure.
+    pub(super) fn terms(
+        self,
+        Shape { grouped, filtered, closeness }: &Shape,
+        measure: Option<usize>,
+    ) -> Vec<Term> {
         let dimensions = self.dimensions as usize;
         let known = |d: &usize| *d < dimensions;
         let touched =
@@ -81,20 +96,36 @@ impl Layout {
                 (first, room) = (first + sets, left);
             }
         }
+        let halvings = f64::from(closeness.halvings(measure).unwrap_or(0));
+        let [ordered, listed] = closeness.breadth.map(f64::from);
+        let traits = [halvings / 2.0, halvings.min(1.0), ordered / 4.0, listed / 4.0];
+        // Few of the probed groups are whole answers, so those get effects of their own.
+        let of_lone = traits
+            .into_iter()
+            .chain([1.0, order as f64])
+            .map(|weight| weight * f64::from(grouped.is_empty()));
+        let traits = traits.into_iter().chain(of_lone);
+        for (effect, (weight, basis)) in izip!(first.., iproduct!(traits, [LEVEL, SLOPE])) {
+            terms.extend((weight > 0.0).then_some(Term { effect, basis, weight }));
+        }
         terms
     }
 }
 
 impl Surface {
-    pub(super) fn curve(&self, grouped: &[usize], filtered: &[usize], scale: f64) -> Curve {
+    pub(super) fn curve(&self, shape: &Shape, measure: Option<usize>) -> Curve {
         let mut coefficients = self.common.map(f64::from);
-        for Term { effect, basis, weight } in self.layout.terms(grouped, filtered) {
+        for Term { effect, basis, weight } in self.layout.terms(shape, measure) {
             coefficients[basis] += weight * STEP * f64::from(self.effects.get(effect).copied().unwrap_or(0));
         }
-        if grouped.is_empty() {
+        if shape.grouped.is_empty() {
             coefficients[LEVEL] += LONE_GROUP;
         }
-        Curve { sizes: self.sizes, coefficients, scale }
+        Curve {
+            sizes: self.sizes,
+            coefficients,
+            scale: f64::from(shape.closeness.halvings(measure).is_some()),
+        }
     }
 }
 
@@ -124,7 +155,7 @@ impl Point {
 pub(crate) struct Curve {
     sizes: [f32; 2],
     coefficients: [f64; BASIS],
-    /// What the baseline is scaled by, for being close to an exact answer.
+    /// 0 if the answer is exact, and otherwise 1.
     pub(super) scale: f64,
 }
 

@@ -13,8 +13,8 @@ use rustc_hash::FxHashSet;
 
 use super::counter::Counter;
 use super::tuning::margins::{
-    CERTAINTY, LEAST_ADDED, LEEWAY, MOST_MARGINS, NUMBER_GROUPS, RARER, REFUSAL, SLOW_BYTES, SUMS_ERROR,
-    TIME_GROUPS, WIDEST_WITH_VALUES,
+    BY_NUMBER, CERTAINTY, LEAST_ADDED, LEEWAY, MOST_MARGINS, NUMBER_GROUPS, RARER, REFUSAL, SLOW_BYTES,
+    SUMS_ERROR, TIME_GROUPS, WIDEST_WITH_VALUES,
 };
 use crate::base::float::ratio;
 use crate::format::{margins_size, push};
@@ -225,7 +225,9 @@ impl<'a> Chooser<'a> {
         let information = |[&a, &b]: [&Dims; 2]| {
             entropy(a) + entropy(b) - entropy(schema.closure(a) & schema.closure(b)) - own.entropy
         };
-        let information = predictors.iter().array_combinations().map(information).fold(f64::MAX, f64::min);
+        // Only two that have all its attributes between them can estimate it.
+        let pairs = predictors.iter().array_combinations().filter(|&[&a, &b]| (a | b).covers(attributes));
+        let information = pairs.map(information).fold(f64::MAX, f64::min);
         let known = coarser.iter().map(|&coarser| self.counter.profile(coarser).bytes).fold(0.0, f64::max);
         // A modelled measure's sum costs as much again as a count.
         let bytes = (own.bytes - known).max(LEAST_ADDED * own.bytes) * (1 + schema.modelled().len()) as f64;
@@ -252,13 +254,14 @@ impl<'a> Chooser<'a> {
         let shown = self.layout.measures.iter().filter(|measure| !measure.is_squares).count().max(1);
         let [own, wider] = self.workload.shares(dimensions, schema.width());
         let demand = (own + if dimensions.len() == 1 { RARER * wider } else { 0.0 }) / shown as f64;
-        let mut candidates = vec![];
+        let has_number = attributes.iter().any(|a| schema.kind(a) == DimensionKind::Number);
+        let (mut candidates, worth) = (vec![], if has_number { BY_NUMBER } else { 1.0 });
         for (measure, role) in schema.roles.iter().enumerate() {
             let mut offer = |values, error: f64, bytes_per_row: f64| {
                 candidates.push(Candidate {
                     attributes,
                     values: Some(values),
-                    gain: demand * error,
+                    gain: demand * error * worth,
                     bytes: UPKEEP_BYTES + bytes_per_row * profile.rows as f64,
                 });
             };

@@ -1,16 +1,19 @@
 //! Sums a cube's cells into margins, and remembers what each candidate is like.
 
-use itertools::{Itertools, izip};
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::tuning::margins::{FEWEST_CANDIDATES, MOST_CANDIDATES, MOST_WORK, ROUNDING, SORTING_COST};
+use super::tuning::margins::{
+    FEWEST_CANDIDATES, JUDGED_CELLS, MOST_CANDIDATES, MOST_WORK, ROUNDING, SORTING_COST,
+};
 use crate::base::float::UNITS_PER_ONE;
 use crate::table::{Cells, Dims, Margin, Schema, Value, ValueColumn};
-use crate::{Control, Result};
-
-/// Rows whose keys stay in the first cache.
-const CHUNK: usize = 2048;
+use crate::{Control, DEFAULT_SEED, Result};
 
 /// What decides whether a margin is worth having.
 #[derive(Clone, Copy)]
@@ -26,7 +29,9 @@ pub(super) struct Profile {
 pub(super) struct Counter<'a> {
     pub cells: &'a Cells,
     pub schema: &'a Schema,
-    /// Whether the cells are a sample of the cube's.
+    /// The cells that candidates are judged on: all of them, or a sample.
+    judged: Cow<'a, Cells>,
+    /// Whether those are a sample of the table's.
     pub is_sample: bool,
     /// For the facts and each value column, the units in which all are whole, if there are such.
     units: Vec<Option<f64>>,
@@ -70,13 +75,31 @@ pub(super) fn tidied(mut cells: Cells) -> Cells {
     cells
 }
 
+/// The facts of about `count` cells. The heaviest are all kept, and each other with a chance in proportion to its facts.
+fn thinned(cells: &Cells, count: usize) -> Cells {
+    let (step, mut rng) = (cells.total() / count as f64, Xoshiro256PlusPlus::seed_from_u64(DEFAULT_SEED));
+    let rows = cells
+        .facts
+        .iter()
+        .positions(|&facts| facts > step * rng.random::<f64>())
+        .map(|row| row as u32)
+        .collect_vec();
+    let kept = cells.take(&rows);
+    Cells { facts: kept.facts.iter().map(|facts| facts.max(step)).collect(), values: vec![], ..kept }
+}
+
 impl<'a> Counter<'a> {
     pub fn new(cells: &'a Cells, schema: &'a Schema) -> Self {
         let without_nulls = (0..cells.measures()).map(|measure| !cells.has_nulls(measure)).collect();
+        // Levels make for thousands of candidates, most of them coarse.
+
+        let is_sample = !schema.levels.is_empty() && cells.len() > 2 * JUDGED_CELLS;
+        let judged = if is_sample { Cow::Owned(thinned(cells, JUDGED_CELLS)) } else { Cow::Borrowed(cells) };
         Self {
             cells,
             schema,
-            is_sample: false,
+            judged,
+            is_sample,
             units: units_of(cells),
             without_nulls,
             profiles: FxHashMap::default(),
@@ -119,31 +142,18 @@ impl<'a> Counter<'a> {
     }
 
     fn is_dense(&self, attributes: Dims) -> bool {
-        attributes.cells(&self.schema.shape) <= (3 * self.cells.len() + 256).min(u32::MAX as usize) as f64
+        attributes.cells(&self.schema.shape) <= (3 * self.judged.len()) as f64
     }
 
     /// The facts of a margin's cells in any order, perhaps among zeros.
     fn facts(&self, attributes: Dims) -> Vec<f64> {
-        if !self.is_dense(attributes) {
-            return self.margin(attributes, &[]).cells.facts;
+        let (own, wanted) = (Vec::from_iter(0..self.schema.width()), attributes.iter().collect_vec());
+        let tally = self.schema.tally(&self.judged, &own, &wanted, &[]);
+        if tally.is_dense() {
+            tally.count(&self.judged).facts
+        } else {
+            self.schema.margin(&self.judged, &own, &wanted, &[]).facts
         }
-        let mut size = 1;
-        let offsets = |attribute: usize| {
-            let offsets =
-                self.schema.of_member(attribute).iter().map(|&member| member * size as u32).collect_vec();
-            size *= self.schema.shape[attribute];
-            (&self.cells.codes[self.schema.dimension(attribute)], offsets)
-        };
-        let columns = attributes.iter().map(offsets).collect_vec();
-        let mut sums = vec![0.0; size];
-        for (start, facts) in izip!((0..).step_by(CHUNK), self.cells.facts.chunks(CHUNK)) {
-            let mut keys = [0_u32; CHUNK];
-            for (codes, offsets) in &columns {
-                izip!(&mut keys, &codes[start..]).for_each(|(key, &code)| *key += offsets[code as usize]);
-            }
-            izip!(keys, facts).for_each(|(key, facts)| sums[key as usize] += facts);
-        }
-        sums
     }
 
     fn measure(&self, attributes: Dims) -> Profile {
@@ -156,7 +166,7 @@ impl<'a> Counter<'a> {
         let bits: f64 = cells.facts.iter().map(|x| 2.0 + (1.0 + x * unit).log2() / 2.0).sum();
         let noise = cells.facts.iter().map(|x| (x / unit).sqrt()).sum::<f64>() / cells.total();
         // Miller and Madow's correction. Without it, a sample's noise makes every fine margin look informative.
-        let bias = if self.is_sample { cells.len() as f64 / (2 * self.cells.len()) as f64 } else { 0.0 };
+        let bias = if self.is_sample { cells.len() as f64 / (2 * self.judged.len()) as f64 } else { 0.0 };
         Profile { rows: cells.len(), entropy: cells.entropy() + bias, bytes: bits / 8.0, noise }
     }
 
@@ -173,9 +183,11 @@ impl<'a> Counter<'a> {
         let mut new = vec![];
         for &set in sets.iter().filter(|set| !self.profiles.contains_key(set)) {
             let count = self.profiles.len() + new.len();
-            if count < FEWEST_CANDIDATES || count < MOST_CANDIDATES && self.work < MOST_WORK {
+            // Pairs matter most, and their finer levels come late. So they may take as much work again.
+            let most_work = MOST_WORK * if set.len() <= 2 { 2 } else { 1 };
+            if count < FEWEST_CANDIDATES || count < MOST_CANDIDATES && self.work < most_work {
                 self.work = self.work.saturating_add(
-                    self.cells.len() * (set.len() + 1) * if self.is_dense(set) { 1 } else { SORTING_COST },
+                    self.judged.len() * (set.len() + 1) * if self.is_dense(set) { 1 } else { SORTING_COST },
                 );
                 new.push(set);
             }

@@ -13,7 +13,7 @@ use super::choose_margins::Chooser;
 use super::counter::tidied;
 use super::draft::{Draft, describe, file_size};
 use super::options::{Goal, Inputs, Options, validate};
-use super::tuning::outline::{BARS_BYTES, SURPLUS};
+use super::tuning::outline::{BARS_BYTES, MOST_WORK_PER_ROW, SURPLUS};
 use crate::base::error::require;
 use crate::error_model::{Truth, blocks_to_count};
 use crate::format::{margins_size, push};
@@ -56,7 +56,7 @@ impl Outline {
         )?;
         let chosen = margins.iter().map(|entry| (entry.dims(), entry.values.clone())).collect_vec();
 
-        let counted = to_count(&chosen, &schema);
+        let (chosen, counted) = affordable(chosen, required, &schema);
         let of_margins = counted.iter().map(|(attributes, values)| Tally {
             axes: attributes.iter().map(|attribute| schema.axis(attribute)).collect(),
             values: values.clone(),
@@ -135,16 +135,27 @@ fn holds((attributes, values): &Wanted, other: &Wanted, schema: &Schema) -> bool
     schema.closure(*attributes).covers(other.0) && other.1.iter().all(|value| values.contains(value))
 }
 
-/// The fewest margins from which all the `chosen` ones can be summed.
-fn to_count(chosen: &[Wanted], schema: &Schema) -> Vec<Wanted> {
-    let mut merged = Vec::<Wanted>::new();
-    for (attributes, values) in chosen {
-        match merged.iter_mut().find(|(own, _)| own == attributes) {
-            Some((_, own)) => *own = own.iter().chain(values).copied().unique().collect(),
-            None => merged.push((*attributes, values.clone())),
+/// Those of the `chosen` margins that one pass can afford, which the first few always are. Also gives the fewest margins
+/// from which all those can be summed.
+fn affordable(mut chosen: Vec<Wanted>, required: usize, schema: &Schema) -> (Vec<Wanted>, Vec<Wanted>) {
+    let work = |(attributes, values): &Wanted| {
+        1 + attributes.len() + values.iter().filter(|value| !matches!(value, Value::Count(_))).count()
+    };
+    let (mut counted, mut turn) = (Vec::<Wanted>::new(), 0);
+    chosen.retain(|wanted| {
+        turn += 1;
+        if counted.iter().any(|own| holds(own, wanted, schema)) {
+            return true;
         }
-    }
-    let is_held =
-        |wanted: &Wanted| merged.iter().any(|other| other.0 != wanted.0 && holds(other, wanted, schema));
-    merged.iter().filter(|wanted| !is_held(wanted)).cloned().collect()
+        let alike = counted.iter().filter(|own| own.0 == wanted.0).flat_map(|own| &own.1);
+        let both = (wanted.0, alike.chain(&wanted.1).copied().unique().collect());
+        let others = counted.iter().filter(|own| !holds(&both, own, schema)).map(work).sum::<usize>();
+        let is_kept = turn <= required || others + work(&both) <= MOST_WORK_PER_ROW;
+        if is_kept {
+            counted.retain(|own| !holds(&both, own, schema));
+            counted.push(both);
+        }
+        is_kept
+    });
+    (chosen, counted)
 }

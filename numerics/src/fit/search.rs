@@ -137,8 +137,13 @@ impl<'a> Search<'a> {
         let synopsis = synopsis.calibrated(Truth::Cells(self.cells), &self.step(0.6))?;
         let room = bytes.saturating_sub(file_size(&synopsis)? + 16);
         let fits = |exceptions: &Exceptions| Ok(exceptions_size(self.schema, exceptions)? <= room);
-        let exceptions =
-            Exceptions::find(self.cells, &synopsis.subject(), &synopsis.calibration, fits, &self.step(0.5))?;
+        let exceptions = Exceptions::find(
+            (self.cells, None),
+            &synopsis.subject(),
+            &synopsis.calibration,
+            fits,
+            &self.step(0.5),
+        )?;
         Ok(Synopsis { exceptions, ..synopsis })
     }
 

@@ -30,6 +30,8 @@ pub(super) mod search {
 pub(super) mod margins {
     /// Candidates are summed until that has read this many codes, which takes some five seconds.
     pub const MOST_WORK: usize = 5_000_000_000;
+    /// Beside levels, candidates are judged on about this many cells. Their noise is then far below what a margin saves.
+    pub const JUDGED_CELLS: usize = 1 << 18;
     /// A table too sparse to count in an array is sorted, which costs this many times as much.
     pub const SORTING_COST: usize = 10;
     /// A query looks through all margins, and a search through all candidates.
@@ -55,6 +57,8 @@ pub(super) mod margins {
     pub const WIDEST_WITH_VALUES: usize = 3;
     /// The error that a missing column of sums is taken to have beside its noise, for the interactions that it hides.
     pub const SUMS_ERROR: f64 = 0.02;
+    /// Queries cut a number anywhere, so value columns at one of its levels serve only this share of them.
+    pub const BY_NUMBER: f64 = 0.05;
     /// Queries for spreads and for extremes are about this much rarer than those for sums. One for extremes cannot
     /// be estimated at all, which counts as this error.
     pub const RARER: f64 = 0.1;
@@ -117,6 +121,8 @@ pub(super) mod trials {
 pub(super) mod outline {
     /// A sample's noise makes its margins cost more than the table's, so this many times the bytes are chosen.
     pub const SURPLUS: f64 = 1.4;
+    /// The codes read and the numbers added for each row, at about a nanosecond each. It allows all pairs of 15 dimensions.
+    pub const MOST_WORK_PER_ROW: usize = 700;
     /// About what the error bars of the facts take, and those of each measure.
     pub const BARS_BYTES: [usize; 2] = [800, 150];
 }

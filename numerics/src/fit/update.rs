@@ -4,6 +4,7 @@
 //! 2. The model takes in the new cells as its family does, and learns their new members.
 //! 3. A cube that was fitted to a size drops the margins that it can no longer afford.
 //! 4. The error bars are calibrated again, with the earlier model and its bars in place of the earlier cells.
+//!    So are the exceptions found again.
 
 use itertools::izip;
 use rayon::prelude::*;
@@ -13,7 +14,10 @@ use super::counter::tidied;
 use super::draft::{Draft, describe};
 use super::options::{Goal, Inputs, Limits, Options};
 use super::search::fit;
+use super::tuning::search::EXCEPTIONS_PART;
+use crate::error_model::Exceptions;
 use crate::estimator::Estimator;
+use crate::format::exceptions_size;
 use crate::models::clusters::k_means;
 use crate::models::nmf::Nmf;
 use crate::models::{Model, loglinear, nmf};
@@ -68,9 +72,17 @@ pub fn update(
     updated.fit.score.g2 = deviance(earlier, added, &updated);
     let description = budget.as_ref().map(|budget| describe(&updated, &budget.names)).transpose()?;
     updated.fit.name(description.unwrap_or_else(|| earlier.fit.description.clone()));
-    let control = &control.part(1.0 - control.done());
-    let calibration = earlier.calibration.updated(&earlier.subject(), added, &updated.subject(), control)?;
-    Ok(Synopsis { calibration, budget, ..updated })
+    let (control, before, now) = (&control.part(1.0 - control.done()), earlier.subject(), updated.subject());
+    let calibration = earlier.calibration.updated(&before, added, &now, &control.part(0.7))?;
+    let exceptions = budget.as_ref().map(|budget| {
+        let fits = |found: &Exceptions| {
+            Ok(exceptions_size(&updated.margins.schema, found)? <= budget.spare / EXCEPTIONS_PART)
+        };
+        Exceptions::find((added, Some(&before)), &now, &calibration, fits, &control.part(0.3))
+    });
+    let exceptions = exceptions.transpose()?.unwrap_or_default();
+    drop(now);
+    Ok(Synopsis { calibration, exceptions, budget, ..updated })
 }
 
 /// All the cells, if a margin over all dimensions was `dropped`, and every measure's totals in them are known.

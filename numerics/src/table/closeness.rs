@@ -1,45 +1,67 @@
-//! How close a request is to one that a stored margin answers exactly.
+//! What a request's errors depend on, beside its dimensions and its groups' sizes.
 //!
-//! A margin at a coarser level than a request leaves only the members that the request cuts to be estimated. Errors
-//! grow about as the root of those members' share of a group.
+//! - How close it is to one that a stored margin answers exactly. A margin at a coarser level leaves only the members
+//!   that the request cuts to be estimated. One that lacks a filter's dimension leaves only those that it excludes.
+//! - How many members it adds up in each group. Their errors are correlated, and so cancel less than noise would.
 
 use itertools::{Itertools, izip};
 
 use super::group_ids::sum_by;
 use super::margin_set::{Entry, MarginSet};
 use super::request::{Axis, Request};
-use super::schema::Role;
+use super::schema::{Role, Schema};
 use super::values::Value;
 use crate::Result;
 use crate::base::float::ratio;
 
-/// The most halvings of that share that count, since a filter on another dimension can concentrate it.
+/// The most halvings of the estimated share that count, since a filter on another dimension can concentrate it.
+/// The constants here give a stored surface its meaning, so they are part of the file format.
 const MOST_HALVINGS: u8 = 6;
+/// Going through a longer list of members would slow every query on it.
+const MOST_MEMBERS: usize = 4096;
 const EXACT: u8 = u8::MAX;
 /// A level of n members leaves about this over n of a measure's variation to its members' means.
 const SPREAD_IN_MEMBERS: f64 = 4.0;
 
-/// The halvings for the facts, and then for each measure. The default is as far as can be.
+/// The default is as far as can be, and adds up nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Closeness(Vec<u8>);
+pub(crate) struct Closeness {
+    /// Those of the facts, and then of each measure.
+    halvings: Vec<u8>,
+    /// The binary logarithm of the members in a group, of the axes that have levels and of the others.
+    pub breadth: [u8; 2],
+}
 
 impl Closeness {
     pub fn of(request: &Request, margins: &MarginSet) -> Result<Self> {
         let schema = &margins.schema;
-        if schema.is_flat() {
-            return Ok(Self::default());
-        }
-        let mut cut = vec![None; schema.shape.len()];
+        let (mut cut, mut excluded, mut members) = (vec![1.0; schema.shape.len()], vec![], [1.0_f64; 2]);
         for axis in &request.axes {
+            cut[axis.dimension] = 0.0;
+            if !Self::reads_members(schema, axis.dimension) {
+                excluded.push(1.0);
+                continue;
+            }
             let one_way = margins.one_way(axis.dimension, &[])?;
             let facts = sum_by(&one_way.codes[0], one_way.shape[0], &one_way.facts);
-            schema
-                .attributes(axis.dimension)
-                .for_each(|a| cut[a] = Some(cut_share(axis, &facts, &schema.of_member(a), schema.shape[a])));
+            for level in schema.attributes(axis.dimension).skip(1) {
+                cut[level] = cut_share(axis, &facts, &schema.of_member(level), schema.shape[level]);
+            }
+            let kept: f64 = axis.kept().map(|(member, _)| facts[member]).sum();
+            excluded.push(if axis.classes == 1 {
+                (one_way.total() / kept - 1.0).max(f64::MIN_POSITIVE)
+            } else {
+                1.0
+            });
+            let is_flat = schema.attributes(axis.dimension).count() == 1;
+            members[usize::from(is_flat)] *= axis.kept().count() as f64 / axis.classes as f64;
         }
         let share = |entry: &Entry| {
-            let shares = entry.dimensions.iter().filter_map(|&attribute| cut[attribute]);
-            (shares.clone().count() == request.axes.len()).then(|| shares.sum::<f64>())
+            let of_axis = |(axis, &excluded): (&Axis, &f64)| {
+                let own = entry.dimensions.iter().find(|&&a| schema.dimension(a) == axis.dimension);
+                own.map_or(excluded, |&attribute| cut[attribute])
+            };
+            Some(izip!(&request.axes, &excluded).map(of_axis).sum::<f64>()).filter(|&share| share < 1.0)
         };
         let near = margins.iter().filter_map(|entry| Some((entry, share(entry)?))).collect_vec();
         let halvings = |value: Option<Value>| {
@@ -59,32 +81,31 @@ impl Closeness {
                 share => (-share.log2() as u8).min(MOST_HALVINGS),
             }
         };
-        Ok(Self(
-            [None]
-                .into_iter()
-                .chain((0..schema.roles.len()).map(|m| Some(Value::Sum(m))))
-                .map(halvings)
-                .collect(),
-        ))
+        let values = [None].into_iter().chain((0..schema.roles.len()).map(|m| Some(Value::Sum(m))));
+        Ok(Self {
+            halvings: values.map(halvings).collect(),
+            breadth: members.map(|count| count.log2().round() as u8),
+        })
     }
 
-    /// What the errors of the facts, or of a measure, are scaled by: 0 if they are exact, and at most 1.
-    pub fn factor(&self, measure: Option<usize>) -> f64 {
-        match self.0.get(measure.map_or(0, |measure| measure + 1)) {
-            None => 1.0,
-            Some(&EXACT) => 0.0,
-            Some(&halvings) => 0.5_f64.powi(halvings.into()).sqrt(),
-        }
+    /// Whether it matters which of the dimension's members a request keeps.
+    pub fn reads_members(schema: &Schema, dimension: usize) -> bool {
+        schema.shape[dimension] <= MOST_MEMBERS || schema.attributes(dimension).count() > 1
+    }
+
+    /// How often the estimated share of the facts, or of a measure, can be halved. `None` if they are exact.
+    pub fn halvings(&self, measure: Option<usize>) -> Option<u8> {
+        Some(self.halvings.get(measure.map_or(0, |measure| measure + 1)).copied().unwrap_or(0))
+            .filter(|&own| own != EXACT)
     }
 
     /// Leaves out all measures but one, which becomes the first.
     pub fn only(&self, measure: Option<usize>) -> Self {
-        Self(
-            [Some(0), measure.map(|measure| measure + 1)]
-                .into_iter()
-                .filter_map(|at| self.0.get(at?).copied())
-                .collect(),
-        )
+        let kept = [Some(0), measure.map(|measure| measure + 1)];
+        Self {
+            halvings: kept.into_iter().filter_map(|at| self.halvings.get(at?).copied()).collect(),
+            ..*self
+        }
     }
 }
 

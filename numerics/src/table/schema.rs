@@ -11,12 +11,15 @@ use super::dims::Dims;
 use super::group_ids::take;
 use super::layout::{CubeLayout, DimensionKind, DimensionLayout, MeasureLayout};
 use super::request::Axis;
+use super::tally::Tally;
 use super::values::Value;
 use crate::Result;
 use crate::base::error::require;
 
 /// A dimension of no more members gets no levels, since its margins are cheap at full detail.
 const FEW_MEMBERS: usize = 32;
+/// More rows are summed a chunk at a time, since a copy of a whole column would leave the cache.
+const TALLIED_ROWS: usize = 1 << 18;
 
 /// Where a measure's counts and sums are stored, and so how they are estimated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -237,8 +240,24 @@ impl Schema {
         }
     }
 
+    /// What counts such a [`margin`](Self::margin).
+    pub fn tally(&self, cells: &Cells, own: &[usize], wanted: &[usize], values: &[Value]) -> Tally {
+        let axis = |&attribute: &usize| match self.source(own, attribute) {
+            (column, None) => Axis::whole(column, self.shape[attribute]),
+            (dimension, Some(class_of)) => Axis { dimension, class_of, classes: self.shape[attribute] },
+        };
+        let values = values.iter().copied().filter(|&value| cells.column(value).is_some());
+        Tally { axes: wanted.iter().map(axis).collect(), values: values.collect() }
+    }
+
     /// The margin over the `wanted` attributes of a table over its `own`, with those of the `values` that it has.
     pub fn margin(&self, cells: &Cells, own: &[usize], wanted: &[usize], values: &[Value]) -> Cells {
+        if cells.len() > TALLIED_ROWS
+            && let tally = self.tally(cells, own, wanted, values)
+            && tally.is_dense()
+        {
+            return tally.finish(tally.count(cells));
+        }
         let columns = wanted.iter().map(|&attribute| self.column(cells, own, attribute)).collect_vec();
         cells.grouped(
             &izip!(&columns, wanted).map(|(codes, &a)| (&codes[..], self.shape[a])).collect_vec(),

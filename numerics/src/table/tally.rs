@@ -1,6 +1,9 @@
 //! Counts a marginal from rows that come a batch at a time, in memory that follows the marginal.
 
+use std::ops::Range;
+
 use itertools::{Itertools, izip};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +13,11 @@ use super::values::{Value, ValueColumn};
 
 /// A marginal of up to this many cells has a row for each, which spares it a hash table.
 const MOST_DENSE: f64 = (1 << 17) as f64;
+
+/// Rows whose positions stay in the first cache.
+const CHUNK: usize = 2048;
+/// The rows of one parallel task. Sums do not depend on the threads, since this does not.
+const PART: usize = 1 << 19;
 
 /// What to count. Its axes exclude no member, and have fewer than 2⁶⁴ combinations.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -23,7 +31,7 @@ pub struct Tally {
 pub struct Count {
     /// The row of each cell's position, unless those are the same.
     rows: Option<FxHashMap<u64, u32>>,
-    facts: Vec<f64>,
+    pub(crate) facts: Vec<f64>,
     /// `None` for a measure's counts while they are the facts.
     columns: Vec<Option<Vec<f64>>>,
 }
@@ -40,22 +48,50 @@ impl Tally {
         self.axes.iter().map(|axis| axis.classes as f64).product()
     }
 
+    pub(crate) fn is_dense(&self) -> bool {
+        self.combinations() <= MOST_DENSE
+    }
+
+    /// The count of a table that is all there.
+    pub(crate) fn count(&self, cells: &Cells) -> Count {
+        let part = |first: usize| {
+            let mut count = self.start();
+            self.add_range(&mut count, cells, first..cells.len().min(first + PART));
+            count
+        };
+        let parts: Vec<_> = (0..cells.len()).into_par_iter().step_by(PART).map(part).collect();
+        let merge = |mut count, other| {
+            self.merge(&mut count, &other);
+            count
+        };
+        parts.into_iter().reduce(merge).unwrap_or_else(|| self.start())
+    }
+
     pub fn start(&self) -> Count {
         let column = |value: &Value| (!matches!(value, Value::Count(_))).then(Vec::new);
-        let rows = (self.combinations() > MOST_DENSE).then(FxHashMap::default);
+        let rows = (!self.is_dense()).then(FxHashMap::default);
         Count { rows, facts: vec![], columns: self.values.iter().map(column).collect() }
     }
 
     /// `rows` may repeat cells, and may lack the counts of a measure that has no NULLs among them.
     pub fn add(&self, count: &mut Count, rows: &Cells) {
-        let mut positions = vec![0; rows.len()];
-        for Axis { dimension, class_of, classes } in &self.axes {
-            for (position, &code) in izip!(&mut positions, &rows.codes[*dimension]) {
-                *position = *position * *classes as u64 + u64::from(class_of[code as usize]);
+        self.add_range(count, rows, 0..rows.len());
+    }
+
+    fn add_range(&self, count: &mut Count, rows: &Cells, range: Range<usize>) {
+        let mut positions = [0; CHUNK];
+        for chunk in range.clone().step_by(CHUNK).map(|first| first..range.end.min(first + CHUNK)) {
+            let positions = &mut positions[..chunk.len()];
+            positions.fill(0);
+            for Axis { dimension, class_of, classes } in &self.axes {
+                for (position, &code) in izip!(&mut *positions, &rows.codes[*dimension][chunk.clone()]) {
+                    *position = *position * *classes as u64 + u64::from(class_of[code as usize]);
+                }
             }
+            let columns =
+                self.values.iter().map(|&value| rows.column(value).map(|column| &column.data[chunk.clone()]));
+            self.add_at(count, positions, &rows.facts[chunk.clone()], columns);
         }
-        let columns = self.values.iter().map(|&value| rows.column(value).map(|column| &column.data[..]));
-        self.add_at(count, &positions, &rows.facts, columns);
     }
 
     pub fn merge(&self, count: &mut Count, other: &Count) {

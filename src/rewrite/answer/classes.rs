@@ -143,6 +143,12 @@ impl Classes {
         })
     }
 
+    /// Whether the query only filters on the dimension, and every member passes.
+    pub fn keeps_all(&self) -> bool {
+        let is_read = self.used.is_shown() || self.used.wants_ends;
+        !is_read && self.pieces.is_empty() && self.axis.class_of.iter().all(|&class| class == 0)
+    }
+
     /// With the classes merged as `merged` ranks them.
     pub fn pooled(&self, merged: &GroupIds) -> Result<Self> {
         let class_of =

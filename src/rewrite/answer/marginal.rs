@@ -99,7 +99,9 @@ impl<'e> Marginals<'e> {
                     None => Classes::of_values(dimension, column, used, &on)?,
                 }));
             }
-            classes.push(Arc::clone(&sorted[known.unwrap_or(sorted.len() - 1)]));
+            classes.extend(
+                Some(&sorted[known.unwrap_or(sorted.len() - 1)]).filter(|own| !own.keeps_all()).cloned(),
+            );
         }
         let axes = classes.iter().map(|classes| classes.axis.clone()).collect();
         let [measures, extremes] =

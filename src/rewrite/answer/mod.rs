@@ -37,6 +37,4 @@ pub(super) use finish::HALF_A_FACT;
 pub(super) use plan::{Answer, Estimates, Purpose, Shape, plan};
 pub(super) use query::{Query, find_scan, obstacle};
 pub(crate) use query::{as_aggregate, as_call};
-#[cfg(any(feature = "cli", feature = "flight"))]
-pub(super) use scan::CubeScan;
-pub(super) use scan::{OPERATOR, PLANNED_ROWS};
+pub(super) use scan::{CubeScan, OPERATOR, PLANNED_ROWS};

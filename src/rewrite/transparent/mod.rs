@@ -17,9 +17,7 @@ mod outcome;
 mod query_log;
 mod substitute;
 
-#[cfg(any(feature = "cli", feature = "flight"))]
-pub(super) use deferred::Deferred;
-pub(super) use deferred::{RULE, defer};
+pub(super) use deferred::{Deferred, RULE, defer};
 #[cfg(any(feature = "cli", feature = "flight"))]
 pub(crate) use logged_call::LoggedCall;
 pub(crate) use outcome::Outcome;

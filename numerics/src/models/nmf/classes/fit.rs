@@ -29,7 +29,7 @@ const MOST_COEFFICIENTS: usize = 500;
 /// A coefficient diverges when its standard error is this many log-odds for each standard deviation of its term.
 const DIVERGING_ERROR: f64 = 100.0;
 /// A class is ruled out for people whose covariates give it less than this chance.
-const RULED_OUT: f64 = 1e-10;
+const RULED_OUT: f64 = 1e-6;
 
 /// The result of [`fit`].
 pub struct Analysis {
