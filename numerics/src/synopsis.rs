@@ -180,10 +180,10 @@ impl Synopsis {
     /// The model's answer, with its exceptions.
     fn estimate(&self, request: &Request, control: &Control) -> Result<Cells> {
         let (mut own, schema) = (self.for_model(request), &self.margins.schema);
-        let has_exceptions = !self.exceptions.corrections.is_empty();
-        let correction = has_exceptions
-            .then(|| self.exceptions.for_request(schema, &self.maxent.resolve(request, None)))
-            .flatten();
+        let correction = match self.exceptions.corrections.is_empty() {
+            true => None,
+            false => self.exceptions.for_request(&self.margins, &self.maxent.resolve(request, None))?,
+        };
         if correction.as_ref().is_some_and(|cells| cells.facts.iter().any(|&added| added > 0.0)) {
             own.floor = 0.0;
         }

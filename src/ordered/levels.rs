@@ -1,5 +1,7 @@
 //! The coarser levels of an ordered dimension. Each is a rule, so that members which an update adds have theirs too.
 
+use std::collections::BTreeSet;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{DatePart, date_part};
 use arrow::datatypes::{DataType, Int32Type};
@@ -13,8 +15,8 @@ use super::cut_points::cut_points;
 use super::histogram::Bucket;
 use super::keys::{is_ordered, to_keys};
 
-/// A number's levels. Each has about a quarter of the bins of the one before, which halves the error of a cut bin twice.
-const BINS: [usize; 4] = [256, 64, 16, 4];
+/// A number's levels. Each has about four times the bins of the one before, which halves the error of a cut bin twice.
+const BINS: [usize; 4] = [4, 16, 64, 256];
 /// Fewer members cost little at their finest.
 const FEWEST_MEMBERS: usize = 32;
 
@@ -67,17 +69,12 @@ impl LevelRule {
         let bucket = |(low, high, &count): (Option<i64>, Option<i64>, &f64)| {
             Some(Bucket { low: low?, high: high?, count })
         };
-        let (mut buckets, mut rules) = (izip!(&low, &high, facts).filter_map(bucket).collect_vec(), vec![]);
-        for bins in BINS {
-            if 2 * bins <= buckets.len() {
-                let cuts = cut_points(&buckets, bins, data_type);
-                let bin = |bucket: &Bucket| cuts.partition_point(|&cut| cut <= bucket.low);
-                buckets = buckets
-                    .into_iter()
-                    .coalesce(|a, b| if bin(&a) == bin(&b) { Ok(a.with(b)) } else { Err((a, b)) })
-                    .collect();
-                rules.push(Self::Cuts(cuts));
-            }
+        let buckets = izip!(&low, &high, facts).filter_map(bucket).collect_vec();
+        // Each level has the cuts of the coarser ones too. Otherwise an estimate over it could not use their margins.
+        let (mut cuts, mut rules) = (BTreeSet::new(), vec![]);
+        for bins in BINS.into_iter().filter(|bins| 2 * bins <= buckets.len()) {
+            cuts.extend(cut_points(&buckets, bins, data_type));
+            rules.insert(0, Self::Cuts(cuts.iter().copied().collect()));
         }
         Ok(rules)
     }
@@ -123,4 +120,24 @@ fn numbered(labels: impl Iterator<Item = Option<i64>>) -> Level {
     };
     let of_member = labels.map(number).collect();
     Level { of_member, members: numbers.len() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+
+    use super::*;
+
+    #[test]
+    fn each_level_of_a_number_is_a_function_of_the_finer_ones() {
+        let members: ArrayRef = Arc::new(Int64Array::from_iter_values((0..1100).map(|n| 21 + n * 3 + n % 3)));
+        let facts = (0..1100).map(|n| f64::from(1 + n * n % 97)).collect_vec();
+        let rules = LevelRule::all(&members, &members, &facts).unwrap();
+        assert_eq!(rules.len(), BINS.len());
+        for (finer, coarser) in rules.iter().map(|rule| rule.level(&members).unwrap()).tuple_windows() {
+            assert_eq!(izip!(&finer.of_member, &coarser.of_member).unique().count(), finer.members);
+        }
+    }
 }

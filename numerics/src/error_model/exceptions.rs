@@ -9,7 +9,10 @@ use rayon::prelude::*;
 use super::calibration::Calibration;
 use super::earlier::known_part;
 use super::subject::Subject;
-use crate::table::{Axis, Cells, Closeness, Dims, Margin, Request, Schema, select, take};
+use crate::base::float::ratio;
+use crate::table::{
+    Axis, Cells, Closeness, Dims, GroupIds, Margin, MarginSet, Request, Schema, maximal, select, sum_by, take,
+};
 use crate::{Control, Result};
 
 const BARS: f64 = 3.0;
@@ -100,15 +103,49 @@ impl Exceptions {
     }
 
     /// What to add to the estimate of a request, whose axes each come with the attribute that it is made over.
-    pub fn for_request(&self, schema: &Schema, axes: &[(&Axis, usize)]) -> Option<Cells> {
-        let margin = Dims::of(axes.iter().map(|axis| axis.1));
-        let correction = self.corrections.iter().find(|correction| correction.dims() == margin)?;
-        let own = |&(axis, attribute): &(&Axis, usize)| Axis {
-            dimension: margin.position(attribute),
-            ..schema.axis_over(axis, attribute)
+    ///
+    /// What a group lacks, the others in its cell of an exact margin have too much. So a correction counts only as far
+    /// as the request leaves those others out.
+    pub fn for_request(&self, margins: &MarginSet, axes: &[(&Axis, usize)]) -> Result<Option<Cells>> {
+        let (schema, margin) = (&margins.schema, Dims::of(axes.iter().map(|axis| axis.1)));
+        let Some(Margin { cells, .. }) =
+            self.corrections.iter().find(|correction| correction.dims() == margin)
+        else {
+            return Ok(None);
         };
-        Some(correction.cells.pooled(&axes.iter().map(own).collect_vec(), &[]))
-            .filter(|cells| !cells.is_empty())
+        let over = axes.iter().map(|&(axis, attribute)| schema.axis_over(axis, attribute)).collect_vec();
+        let facts = |axis: &Axis| {
+            let dimension = schema.dimension(axis.dimension);
+            let one_way = margins.one_way(dimension, &[])?;
+            Ok(sum_by(
+                &take(&schema.of_member(axis.dimension), &one_way.codes[0]),
+                axis.class_of.len(),
+                &one_way.facts,
+            ))
+        };
+        let facts: Vec<_> = over.iter().map(facts).collect::<Result<_>>()?;
+        let mut counted = vec![1.0_f64; cells.len()];
+        for part in maximal(margins.closures().map(|held| held & schema.closure(margin)).unique()) {
+            let mut shares = vec![[1.0; 2]; cells.len()];
+            for (axis, facts) in izip!(&over, &facts) {
+                let of_members = shares_within(schema, axis, facts, part);
+                for (shares, &member) in izip!(&mut shares, &cells.codes[margin.position(axis.dimension)]) {
+                    *shares = [0, 1].map(|kind| shares[kind] * of_members[member as usize][kind]);
+                }
+            }
+            for (counted, [own, with_others]) in
+                izip!(&mut counted, shares).filter(|(_, [own, with_others])| own < with_others)
+            {
+                *counted = counted.min((1.0 - with_others) / (1.0 - own));
+            }
+        }
+        let scaled = Cells {
+            facts: izip!(&cells.facts, counted).map(|(added, share)| added * share).collect(),
+            ..cells.clone()
+        };
+        let own = |axis: Axis| Axis { dimension: margin.position(axis.dimension), ..axis };
+        Ok(Some(scaled.pooled(&over.into_iter().map(own).collect_vec(), &[]))
+            .filter(|cells| !cells.is_empty()))
     }
 
     /// An estimate with a correction added to its facts. Its measures keep their means.
@@ -119,6 +156,21 @@ impl Exceptions {
         estimate.numbers_mut().for_each(|column| izip!(column, &growth).for_each(|(x, growth)| *x *= growth));
         estimate.take(&select(0..estimate.len() as u32, |row| estimate.facts[row as usize] > 0.0))
     }
+}
+
+/// For each member of an axis over an attribute: its share of its member of the `part`, and that of its whole class.
+fn shares_within(schema: &Schema, axis: &Axis, facts: &[f64], part: Dims) -> Vec<[f64; 2]> {
+    let (attribute, members) = (axis.dimension, axis.class_of.len());
+    let level = (part & schema.closure(Dims::one(attribute))).iter().max_by_key(|&level| schema.shape[level]);
+    let parents =
+        level.map_or_else(|| vec![0; members], |level| schema.lift(&schema.of_member(level), attribute));
+    let classes = axis.class_of.iter().map(|&class| class.min(axis.classes as u32)).collect_vec();
+    let alike = GroupIds::ranked(members, [(&parents[..], members), (&classes[..], axis.classes + 1)]);
+    let (of_parents, of_alike) = (sum_by(&parents, members, facts), alike.sum(facts));
+    let shares = |(&own, parent, &alike): (&f64, u32, &u32)| {
+        [own, of_alike[alike as usize]].map(|facts| ratio(facts, of_parents[parent as usize]))
+    };
+    izip!(facts, parents, &alike.of_row).map(shares).collect()
 }
 
 /// For every group of a margin.

@@ -273,7 +273,7 @@ impl<'a> Chooser<'a> {
             if *role != Role::Modelled && !is_own {
                 offer(
                     Value::totals([measure]),
-                    rarity * (SUMS_ERROR + self.variations[measure] * profile.noise).min(1.0),
+                    rarity * (self.variations[measure] * (SUMS_ERROR + profile.noise)).min(1.0),
                     bytes,
                 );
             }

@@ -51,17 +51,18 @@ pub(super) mod margins {
     pub const ROUNDING: f64 = 1e-13;
     /// Queries tell apart about this many ranges of a number, and this many periods of a time. Finer levels only serve
     /// the edges of ranges, so their worth falls in proportion.
-    pub const NUMBER_GROUPS: f64 = 12.0;
+    pub const NUMBER_GROUPS: f64 = 8.0;
     pub const TIME_GROUPS: f64 = 200.0;
     /// A value column is offered for margins of at most this many dimensions, and extremes for one fewer.
     pub const WIDEST_WITH_VALUES: usize = 3;
     /// The error that a missing column of sums is taken to have beside its noise, for the interactions that it hides.
-    pub const SUMS_ERROR: f64 = 0.02;
+    /// It is in standard deviations of one fact.
+    pub const SUMS_ERROR: f64 = 0.1;
     /// Queries cut a number anywhere, so value columns at one of its levels serve only this share of them.
     pub const BY_NUMBER: f64 = 0.05;
     /// Queries for spreads and for extremes are about this much rarer than those for sums. One for extremes cannot
     /// be estimated at all, which counts as this error.
-    pub const RARER: f64 = 0.1;
+    pub const RARER: f64 = 0.25;
     pub const REFUSAL: f64 = 0.2;
 }
 

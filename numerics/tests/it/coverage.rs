@@ -111,7 +111,7 @@ pub fn assess(cube: &Synopsis, queries: &[Query], aggregate: Aggregate) -> Repor
     let (mut inexact, mut shown, mut all_groups, mut all_errors) = (0.0, 0.0, 0.0, 0.0);
     for Query { grouped, request, exact } in queries.iter().filter(|query| !cube.is_exact(&query.request)) {
         let dimensions = request.dimensions();
-        let intervals = cube.intervals(&dimensions[..*grouped], &dimensions[*grouped..]);
+        let intervals = cube.intervals_for(request, &dimensions[..*grouped]);
         let key = |cells: &Cells, row: usize| cells.codes.iter().map(|codes| codes[row]).collect_vec();
         let mut unseen: HashMap<_, _> =
             (0..exact.len()).map(|r| (key(exact, r), aggregate.totals(exact, r))).collect();

@@ -68,3 +68,24 @@ fn no_group_of_a_checked_margin_is_past_the_hard_limit() {
         [cube.marginal(&request, &control).unwrap(), cells.marginal(&request)].map(|cells| cells.total());
     assert!((estimate / truth - 1.0).abs() < 0.03, "{estimate} for {truth}");
 }
+
+/// Each spike takes its facts from the other members of its margins, and a filter that keeps nearly all has both.
+#[test]
+fn exceptions_do_not_bias_a_wide_filter() {
+    let (cells, spike) = planted(&mut Xoshiro256PlusPlus::seed_from_u64(1));
+    let cube = fit(&cells, Goal::Bytes(12_000), &[]).unwrap();
+    let axis = |d: usize, keeps: &dyn Fn(u32) -> bool| {
+        let class_of = (0..SHAPE[d] as u32).map(|member| if keeps(member) { 0 } else { Axis::EXCLUDED });
+        Axis { dimension: d, class_of: class_of.collect(), classes: 1 }
+    };
+    let left_out = (spike[2] + 1) % SHAPE[2] as u32;
+    let axes = vec![
+        axis(0, &|member| member == spike[0]),
+        axis(1, &|member| member == spike[1]),
+        axis(2, &|member| member != left_out),
+    ];
+    let request = Request { axes, ..Request::default() };
+    let [estimate, truth] = [cube.marginal(&request, &Control::default()).unwrap(), cells.marginal(&request)]
+        .map(|cells| cells.total());
+    assert!((estimate / truth - 1.0).abs() < 0.03, "{estimate} for {truth}");
+}
