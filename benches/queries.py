@@ -1,4 +1,4 @@
-"""Times the accuracy workload on cubes of flights, beside DuckDB on flights repeated to 30 million rows."""
+"""Times the accuracy workload on cubes of flights, beside DuckDB on flights repeated."""
 
 import statistics
 from dataclasses import replace
@@ -9,7 +9,6 @@ import duckdb
 import workload
 from common import FLIGHT_DIMENSIONS, Synopsis, data_file, flags, parquet_table, print_table, quoted, timed
 
-COPIES = 10
 SMALL_ANSWER = 100
 FITS = {
     "NMF, M = 64": "nmf_fit({}, M => 64)",
@@ -21,12 +20,13 @@ FITS = {
 def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--copies", type=int, default=10, help="of the 3 million flights")
     options = parser.parse_args()
     synopsis, flights = Synopsis(options), data_file(options, "flights.parquet")
     queries = workload.generate(flights, FLIGHT_DIMENSIONS, options.seed)
 
     db = duckdb.connect()
-    db.execute(f"CREATE TABLE flights AS SELECT f.* FROM range({COPIES}), {quoted(flights)} f")
+    db.execute(f"CREATE TABLE flights AS SELECT f.* FROM range({options.copies}), {quoted(flights)} f")
     peer = statistics.mean(timed(partial(fetch, db, query.sql("flights"))) for query in queries)
     db.close()
 
@@ -37,7 +37,7 @@ def main() -> None:
     print(f"DuckDB {duckdb.__version__}: {peer * 1e3:.1f} ms a query.\n")
 
     rows = []
-    table = f"(SELECT flights.* FROM range({COPIES}), flights)"
+    table = f"(SELECT flights.* FROM range({options.copies}), flights)"
     for name, call in FITS.items():
         fit = call.format(f"{table}, [{', '.join(FLIGHT_DIMENSIONS)}], name => 'c'")
         statements = [parquet_table("flights", flights), f"SELECT count(*) FROM {fit}"]

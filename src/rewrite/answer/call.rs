@@ -174,7 +174,11 @@ impl<'a> Call<'a> {
             }
             _ if !setting.marginal.is_exact => Err(setting.marginal.must_be_exact(self.result.name()).into()),
             (Method::Extreme(column), _) => {
-                Ok(finish::extreme(totals.call(of(column))?, self.digits, &self.result))
+                // A row without values has an infinity, of which DataFusion's grouped `min` would make the greatest float.
+                let present = Kernel::by_row("present", vec![column.clone()], |row| {
+                    Some(row[0]).filter(|value| value.is_finite())
+                });
+                Ok(finish::extreme(totals.call(of(&present))?, self.digits, &self.result))
             }
             (Method::EndOfBins([low, high]), _) => {
                 Ok(finish::agreed(totals.call(of(low))?, totals.call(of(high))?, &self.result))

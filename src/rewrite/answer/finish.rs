@@ -71,16 +71,15 @@ pub(super) fn value(count: Expr, value: Expr, result: &FieldRef) -> Expr {
     sum(Statistic::Sum, count, value * lit(10_f64.powi(digits)), digits, result)
 }
 
-/// A measure's least or greatest value, in units of 10^-`digits`. That of no values is infinite.
+/// A measure's least or greatest value, in units of 10^-`digits`.
 pub(super) fn extreme(value: Expr, digits: i32, result: &FieldRef) -> Expr {
     let has_digits = !result.data_type().is_floating();
     let values = Kernel::call("values", vec![value.clone()], nullable(DataType::Float64), move |values| {
         let values = floats(&values[0])?;
-        if has_digits && values.iter().flatten().any(|value| value.is_finite() && value.abs() >= WHOLE_LIMIT)
-        {
+        if has_digits && values.iter().flatten().any(|value| value.abs() >= WHOLE_LIMIT) {
             refuse!("the value has more digits than the 15 that a cube keeps", "Query the table");
         }
-        Ok(Arc::new(values.unary::<_, Float64Type>(|value| f64::from(value.is_finite()))))
+        Ok(Arc::new(values.unary::<_, Float64Type>(|_| 1.0)))
     });
     sum(Statistic::Sum, values, value, digits, result)
 }
