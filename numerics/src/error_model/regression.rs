@@ -2,7 +2,8 @@
 //!
 //! 1. Newton's method solves a smoothed quantile regression of the log errors, with a ridge on the effects.
 //! 2. The effects are rounded to their steps.
-//! 3. The level is set so that the intervals hold their share of the errors, by group and by query.
+//! 3. The level is set so that the intervals hold their share of the errors, by group and by query. Answers
+//!    without `GROUP BY` get a level of their own.
 
 use itertools::{Itertools, izip};
 use statrs::statistics::Statistics;
@@ -37,8 +38,8 @@ struct Sample {
     /// The logarithm of its typical size.
     log_error: f64,
     log_baseline: f64,
-    /// Its weight if all queries count the same, if all groups do, and if only queries without `GROUP BY` do.
-    weights: [f64; 3],
+    /// Its weight if all queries count the same, and if all groups do.
+    weights: [f64; 2],
 }
 
 /// The samples of one shape, and the loss as a quadratic in that shape's coefficients.
@@ -122,8 +123,18 @@ where
         unknown.shift(f64::from(steps) * STEP - unknown.value, &mut strata);
         steps
     };
-    let effects = unknowns[BASIS..].iter_mut().map(round).collect();
-    unknowns[0].value += shortfall(&strata);
+    let mut effects: Vec<i8> = unknowns[BASIS..].iter_mut().map(round).collect();
+    let (lone, mut grouped): (Vec<_>, Vec<_>) =
+        strata.into_iter().partition(|own| own.shape.grouped.is_empty());
+    let of_lone = (!lone.is_empty()).then(|| shortfall(&lone));
+    if grouped.is_empty() {
+        grouped = lone;
+    }
+    let rise = shortfall(&grouped);
+    unknowns[0].value += rise;
+    if let Some((of_lone, steps)) = of_lone.zip(effects.get_mut(layout.lone_effect())) {
+        *steps = steps.saturating_add(((of_lone - rise) / STEP).ceil() as i8);
+    }
     Surface { layout, sizes, common: std::array::from_fn(|basis| unknowns[basis].value as f32), effects }
 }
 
@@ -140,8 +151,7 @@ where
     for probes in probes.chunk_by(|a, b| a.shape == b.shape) {
         let (error, mut points) = (errors(&probes[0].shape), vec![]);
         for probe in probes {
-            let weights = [1.0, probe.shown, f64::from(probe.shape.grouped.is_empty())]
-                .map(|weight| weight / probe.groups.len() as f64);
+            let weights = [1.0, probe.shown].map(|weight| weight / probe.groups.len() as f64);
             let errors = probe.groups.iter().filter_map(&error);
             let errors = errors.map(|(point, error)| (point, error.in_units_of(point.baseline), weights));
             points.extend(errors.filter(|(_, error, _)| error.given(1.0).is_finite()));
@@ -181,7 +191,7 @@ fn shortfall(strata: &[Stratum]) -> f64 {
         .map(|(s, log_width)| (s.deviation.in_units_of(log_width.exp()), s.weights))
         .collect_vec();
     let covers = |rise: f64| {
-        let (width, mut slack) = (rise.exp(), [0.0; 3]);
+        let (width, mut slack) = (rise.exp(), [0.0; 2]);
         for (deviation, weights) in &samples {
             let spare = 1.0 - COVERAGE - deviation.chance_above(width);
             izip!(&mut slack, weights).for_each(|(slack, weight)| *slack += weight * spare);

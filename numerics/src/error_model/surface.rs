@@ -60,6 +60,12 @@ fn choose(n: usize, k: usize) -> usize {
 }
 
 impl Layout {
+    /// The effect on the level that all answers without `GROUP BY` have, and no others.
+    pub(super) fn lone_effect(self) -> usize {
+        let plainest = Shape { grouped: vec![], filtered: vec![], closeness: Closeness::default() };
+        self.terms(&plainest, None).iter().rfind(|term| term.basis == LEVEL).map_or(0, |term| term.effect)
+    }
+
     /// For the facts, or for a measure.
     pub(super) fn terms(
         self,

@@ -58,7 +58,8 @@ pub(super) mod margins {
     /// The error that a missing column of sums is taken to have beside its noise, for the interactions that it hides.
     /// It is in standard deviations of one fact.
     pub const SUMS_ERROR: f64 = 0.1;
-    /// Queries cut a number anywhere, so value columns at one of its levels serve only this share of them.
+    /// Queries cut a number anywhere, so extremes at one of its levels serve only this share of them. So do the sums of a
+    /// dimension, which its members' means then give nearly as well.
     pub const BY_NUMBER: f64 = 0.05;
     /// Queries for spreads and for extremes are about this much rarer than those for sums. One for extremes cannot
     /// be estimated at all, which counts as this error.

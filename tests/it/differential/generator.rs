@@ -1,4 +1,10 @@
 //! Draws SQL over the tables of the differential test. `{t}` stands for the table or its cube.
+//!
+//! It leaves out three things for which DataFusion's own answer on the table is wrong, and the cube's is right:
+//!
+//! - A value that folds to a constant, `NOT IN` a subquery with a NULL. DataFusion forgets the NULL.
+//! - Sorting by a constant key of `ROLLUP` or `CUBE`. It forgets that the key may be NULL.
+//! - Grouping by a float and by a function of it. It drops the function, though that may tell -0 from 0.
 
 use itertools::Itertools;
 use rand::rngs::StdRng;
@@ -7,6 +13,8 @@ use rand::{Rng, SeedableRng};
 
 pub struct Statement {
     pub sql: String,
+    /// The aggregate in it, by itself.
+    pub aggregate: String,
     /// The value of `$1`, if the statement is to be prepared.
     pub parameter: Option<i64>,
 }
@@ -180,7 +188,7 @@ const RULES: &[Rule] = &[
             "<bool> AND <bool>",
             "<bool> AND <bool>",
             "a IN (SELECT k FROM l)",
-            "<int> NOT IN (SELECT k FROM l WHERE w > 1)",
+            "(<int> + b) NOT IN (SELECT k FROM l WHERE w > 1)",
             "EXISTS (SELECT 1 FROM l AS e WHERE e.k = a + <n>)",
             "(<bool> OR a IN (SELECT k FROM l))",
             "b < (SELECT max(h) FROM u)",
@@ -280,7 +288,10 @@ impl Generator {
             true => "g".to_string(),
             false => self.expand("<key>", 2),
         });
-        let keys = keys.collect_vec().into_iter().unique().collect_vec();
+        let mut keys = keys.collect_vec().into_iter().unique().collect_vec();
+        if keys.iter().any(|key| key == "f") {
+            keys.retain(|key| key == "f" || !key.split(|c: char| !c.is_alphabetic()).contains(&"f"));
+        }
         let grouping = match *["", "", "", "ROLLUP", "CUBE"].choose(&mut self.0).unwrap() {
             _ if keys.is_empty() => String::new(),
             sets if !sets.is_empty() && keys.iter().all(|key| !key.contains(['(', ' '])) => {
@@ -298,7 +309,14 @@ impl Generator {
             if parameter.is_some() { "AND (a <> $1 OR a IS NULL)" } else { "" },
             if self.0.random_bool(0.15) { "HAVING count(*) > 5" } else { "" },
         );
-        let (query, above) = (self.expand(&query, 2), self.expand("<above>", 1));
-        Statement { parameter: parameter.filter(|_| above.contains('#')), sql: above.replace('#', &query) }
+        let (query, mut above) = (self.expand(&query, 2), self.expand("<above>", 1));
+        if grouping.contains('(') && query.contains("REPLACE") && above.contains("ORDER BY") {
+            above = "#".to_string();
+        }
+        Statement {
+            parameter: parameter.filter(|_| above.contains('#')),
+            sql: above.replace('#', &query),
+            aggregate: query,
+        }
     }
 }

@@ -15,13 +15,15 @@ use itertools::Itertools;
 use crate::common::{run, session, texts};
 use generator::{Generator, Statement};
 
+/// `b`, `rate` and `price` may be NULL, as all of a cube's columns may. `PREPARE` would otherwise simplify `coalesce` before
+/// it has its type, on the table alone.
 const TABLES: [&str; 5] = [
-    "CREATE TABLE t AS SELECT nullif(r % 5, 4) AS a, CAST((r / 5 + r % 5 / 2) % 4 - 1 AS INT) AS b, \
+    "CREATE TABLE t AS SELECT nullif(r % 5, 4) AS a, CAST(nullif((r / 5 + r % 5 / 2) % 4 - 1, 9) AS INT) AS b, \
      arrow_cast(nullif('s' || (r / 20 % 4), 's3'), 'Dictionary(Int8, Utf8)') AS s, nullif(r / 80 % 3, 2) = 0 AS flag, \
      CAST((['0.0', '-0.0', '1.5', '-2.25', 'NaN', 'Infinity', NULL])[r / 3 % 7 + 1] AS DOUBLE) AS f, \
-     CAST(CAST(11320 + r % 4 * 20 AS INT) AS DATE) AS day, CAST(r % 3 * 1.25 AS DECIMAL(6, 2)) AS rate, \
+     CAST(CAST(11320 + r % 4 * 20 AS INT) AS DATE) AS day, CAST(nullif(r, -1) % 3 * 1.25 AS DECIMAL(6, 2)) AS rate, \
      r % 23 - 7 AS m, CASE WHEN r % 5 > 0 AND r % 7 > 0 THEN CAST(r % 41 AS DOUBLE) / 8 END AS x, \
-     CAST(r % 1000 / 100.0 AS DECIMAL(9, 2)) AS price, r % 17 AS unfitted, \
+     CAST(nullif(r, -1) % 1000 / 100.0 AS DECIMAL(9, 2)) AS price, r % 17 AS unfitted, \
      to_timestamp(978307200 + r * 211) AS at, nullif(r, 0) / 512.0 AS size \
      FROM (SELECT value * value * 7919 % 10007 AS r FROM range(700))",
     "CREATE TABLE l(k BIGINT, g VARCHAR, w DOUBLE, one INT) AS \
@@ -55,6 +57,11 @@ async fn outcome(ctx: &SessionContext, statement: &Statement, table: &str) -> Re
         used_cube: shown.contains("CubeScan"),
         rows: texts(&collect(plan, ctx.task_ctx()).await?).into_iter().sorted().collect(),
     })
+}
+
+async fn aggregate_fails(ctx: &SessionContext, statement: &Statement) -> bool {
+    let sql = statement.aggregate.replace("$1", &statement.parameter.unwrap_or(0).to_string());
+    outcome(ctx, &Statement { sql, aggregate: String::new(), parameter: None }, "t").await.is_err()
 }
 
 fn differs(found: &Outcome, exact: &Outcome) -> bool {
@@ -106,6 +113,8 @@ async fn check(fit: &str, by_name: bool) -> [f64; 2] {
                 {
                     continue;
                 }
+                // On the table, the optimizer drops a call that fails if nothing reads it.
+                Err(_) if table == "c" && aggregate_fails(ctx, &statement).await => continue,
                 Err(error) => error.strip_backtrace(),
             };
             failures.push(format!("seed {seed}, on {table}: {}\n{problem:.600}", statement.sql));
