@@ -105,9 +105,10 @@ async fn check(fit: &str, by_name: bool) -> [f64; 2] {
                     continue;
                 }
                 // A refusal speaks of the cube, or of the column that it lacks. An estimate may divide by a count of 0.
+                // A function that DataFusion lacks for a type fails on members, where no row of the table may reach it.
                 Err(error)
                     if table == "c"
-                        && ["cube", "No field named unfitted", "Divide by zero"]
+                        && ["cube", "No field named unfitted", "Divide by zero", "Unsupported data type"]
                             .iter()
                             .any(|word| error.to_string().contains(word)) =>
                 {
