@@ -254,8 +254,9 @@ impl<'a> Chooser<'a> {
         let shown = self.layout.measures.iter().filter(|measure| !measure.is_squares).count().max(1);
         let [own, wider] = self.workload.shares(dimensions, schema.width());
         let demand = (own + if dimensions.len() == 1 { RARER * wider } else { 0.0 }) / shown as f64;
-        let by_number =
-            if attributes.iter().any(|a| schema.kind(a) == DimensionKind::Number) { BY_NUMBER } else { 1.0 };
+        let has_number = attributes.iter().any(|a| schema.kind(a) == DimensionKind::Number);
+        let by_number = if has_number { BY_NUMBER } else { 1.0 };
+        let of_spread = if dimensions.len() > 1 { RARER * demand } else { demand };
         let mut candidates = vec![];
         for (measure, role) in schema.roles.iter().enumerate() {
             let mut offer = |values, gain: f64, bytes_per_row: f64| {
@@ -272,16 +273,19 @@ impl<'a> Chooser<'a> {
                 self.counter.bytes_per_sum(measure),
             );
             if *role != Role::Modelled && !is_own {
-                // A measure that is no dimension is estimated from these margins alone, so wider queries gain too.
                 let demand = match role {
-                    Role::Optional => self.workload.demand(dimensions, schema.width()) / shown as f64,
+                    // Nothing else tells how such a measure goes with a number, so wider queries gain too.
+                    Role::Optional if has_number => {
+                        self.workload.demand(dimensions, schema.width()) / shown as f64
+                    }
+                    Role::Optional => of_spread,
                     _ => by_number * demand,
                 };
                 let error = (self.variations[measure] * (SUMS_ERROR + profile.noise)).min(1.0);
                 offer(Value::totals([measure]), demand * rarity * error, bytes);
             }
             if has_extremes(measure) && !is_own && attributes.len() < WIDEST_WITH_VALUES {
-                offer(Value::extremes([measure]), by_number * demand * RARER * REFUSAL, 2.0 * bytes);
+                offer(Value::extremes([measure]), by_number * of_spread * RARER * REFUSAL, 2.0 * bytes);
             }
         }
         candidates

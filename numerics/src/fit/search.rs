@@ -197,19 +197,25 @@ impl<'a> Search<'a> {
             .into_iter()
             .filter(|&value| !stored.contains(&value) && self.cells.column(value).is_some())
             .collect_vec();
-        if margins.holder(self.all(), &others).is_none() && margins_size(&margins)? < room {
-            let mut with_all = margins.clone();
-            push(&mut with_all, self.chooser.counter.margin(self.all(), &others));
-            margins = if margins_size(&with_all)? <= room {
-                with_all
-            } else {
-                self.chooser.grow(margins, 0, room, &self.step(0.05))?
-            };
+        let (bare, mut room) = (margins_size(&margins)?, room);
+        loop {
+            let mut more = margins.clone();
+            if margins.holder(self.all(), &others).is_none() && bare < room {
+                push(&mut more, self.chooser.counter.margin(self.all(), &others));
+                if margins_size(&more)? > room {
+                    more = self.chooser.grow(margins.clone(), 0, room, &self.step(0.05))?;
+                }
+            }
+            let used = margins_size(&more)?;
+            let synopsis =
+                self.assemble(more, Draft::MaxEnt)?.calibrated(Truth::Cells(self.cells), &self.step(0.1))?;
+            self.whole_bytes = file_size(&synopsis)?;
+            if self.whole_bytes <= bytes || used == bare {
+                return Ok((self.whole_bytes <= bytes).then_some(synopsis));
+            }
+            // The error bars of the columns that it lacks took more than was left for them.
+            room = used.saturating_sub(self.whole_bytes - bytes + SLACK);
         }
-        let synopsis =
-            self.assemble(margins, Draft::MaxEnt)?.calibrated(Truth::Cells(self.cells), &self.step(0.1))?;
-        self.whole_bytes = file_size(&synopsis)?;
-        Ok((self.whole_bytes <= bytes).then_some(synopsis))
     }
 
     /// The best model whose tables take at most `room`, without error bars, and those that it beat.

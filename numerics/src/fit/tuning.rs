@@ -61,8 +61,8 @@ pub(super) mod margins {
     /// Queries cut a number anywhere, so extremes at one of its levels serve only this share of them. So do the sums of a
     /// dimension, which its members' means then give nearly as well.
     pub const BY_NUMBER: f64 = 0.05;
-    /// Queries for spreads and for extremes are about this much rarer than those for sums. One for extremes cannot
-    /// be estimated at all, which counts as this error.
+    /// Queries for spreads and for extremes are about this much rarer than those for sums, and again so by several
+    /// dimensions. One for extremes cannot be estimated at all, which counts as this error.
     pub const RARER: f64 = 0.25;
     pub const REFUSAL: f64 = 0.2;
 }

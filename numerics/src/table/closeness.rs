@@ -19,6 +19,8 @@ use crate::base::float::ratio;
 const MOST_HALVINGS: u8 = 6;
 /// Going through a longer list of members would slow every query on it.
 const MOST_MEMBERS: usize = 4096;
+/// Probes see only a sample of a longer list, so they cannot learn what excluding a few of its members does.
+const MOST_PROBED: usize = 32;
 const EXACT: u8 = u8::MAX;
 /// A level of n members leaves about this over n of a measure's variation to its members' means.
 const SPREAD_IN_MEMBERS: f64 = 4.0;
@@ -48,7 +50,7 @@ impl Closeness {
                 cut[level] = cut_share(axis, &facts, &schema.of_member(level), schema.shape[level]);
             }
             let kept: f64 = axis.kept().map(|(member, _)| facts[member]).sum();
-            excluded.push(if axis.classes == 1 {
+            excluded.push(if axis.classes == 1 && axis.class_of.len() <= MOST_PROBED {
                 (one_way.total() / kept - 1.0).max(f64::MIN_POSITIVE)
             } else {
                 1.0
