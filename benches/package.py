@@ -22,14 +22,17 @@ def main() -> None:
     session.register("frame", pyarrow.parquet.read_table(flights))
 
     def fit(table: str) -> str:
-        return f"SELECT 1 FROM cube_fit({table}, [{', '.join(FLIGHT_DIMENSIONS)}], name => 'c', replace => true)"
+        dimensions = ", ".join(FLIGHT_DIMENSIONS)
+        return f"SELECT 1 FROM cube_fit({table}, [{dimensions}], name => 'c', replace => true)"
 
     def median(sql: str, repeats: int) -> float:
         return statistics.median(timed(lambda: session.sql(sql).to_arrow()) for _ in range(repeats))
 
     fits = [median(fit(table), 7) for table in ("frame", "file")]
     with tempfile.NamedTemporaryFile("w") as script:
-        print(parquet_table("file", flights), fit("file"), *[QUERY] * REPEATS, sep="\n", file=script, flush=True)
+        print(
+            parquet_table("file", flights), fit("file"), *[QUERY] * REPEATS, sep="\n", file=script, flush=True
+        )
         library = options.library or build("--bench=library")
         seconds = subprocess.run([library, script.name], check=True, stdout=subprocess.PIPE).stdout.split()
     queries = [median(QUERY, REPEATS), statistics.median(map(float, seconds[2:]))]
