@@ -141,6 +141,8 @@ def test_ctrl_c_cancels_a_fit_that_shows_its_progress(session, monkeypatch):
             return True
 
     monkeypatch.setattr(sys, "stderr", Terminal())
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # This thread gets to run only if the GIL is released.
     threading.Thread(target=lambda: shown.wait(60) and os.kill(os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
