@@ -65,7 +65,7 @@ impl Fit {
         let settings = context.settings();
         let evidence = match (evidence, &self.method) {
             (Evidence::Sampled(rows), Method::Auto(options)) => {
-                let (given, options) = (inputs(&columns, &before, settings)?, options.clone());
+                let (given, options) = (inputs(&columns, cells.total(), &before, settings)?, options.clone());
                 let outline = move |sample, control: &_| {
                     Outline::new(sample, &given, &options, control).map_err(from_numerics)
                 };
@@ -74,8 +74,12 @@ impl Fit {
                 let source = self.source_read(before, &columns, totals.facts, context).await?;
                 return context
                     .compute(move |control| {
-                        let synopsis =
-                            outline.complete(counts, &totals, &inputs(&columns, &source, settings)?, control);
+                        let synopsis = outline.complete(
+                            counts,
+                            &totals,
+                            &inputs(&columns, totals.facts, &source, settings)?,
+                            control,
+                        );
                         Ok(Arc::new(Cube::new(columns, synopsis.map_err(from_numerics)?, source)))
                     })
                     .await;

@@ -37,11 +37,18 @@ fn default_bytes(source: &Source) -> f64 {
 }
 
 /// What `cube_fit` must know beside the cells.
-pub(crate) fn inputs(columns: &Columns, source: &Source, settings: Settings) -> Result<fit::Inputs> {
+pub(crate) fn inputs(
+    columns: &Columns,
+    facts: f64,
+    source: &Source,
+    settings: Settings,
+) -> Result<fit::Inputs> {
     let has_levels = columns.dimensions.iter().any(|own| !own.levels.is_empty());
+    // Digits that bins leave out, such as microseconds, make files larger and a cube no better. So a value counts as a byte at most.
+    let bytes = default_bytes(source).min(DEFAULT_SIZE.0 * facts * columns.dimensions.len() as f64);
     Ok(fit::Inputs {
         layout: columns.layout()?,
-        default_bytes: if has_levels { default_bytes(source) as usize } else { 0 },
+        default_bytes: if has_levels { bytes as usize } else { 0 },
         other_bytes: bytes_beside_model(columns, source)?,
         limits: settings.limits(),
         ..fit::Inputs::default()
@@ -92,7 +99,9 @@ impl Method {
                 };
                 fit.and_then(|fit| assess_loglinear(cells, fit, control)).and_then(calibrated)
             }
-            Self::Auto(options) => fit::fit(cells, &inputs(columns, source, settings)?, &options, control),
+            Self::Auto(options) => {
+                fit::fit(cells, &inputs(columns, cells.total(), source, settings)?, &options, control)
+            }
         };
         synopsis.map_err(from_numerics)
     }
